@@ -1,0 +1,64 @@
+"""What `calibrate` found."""
+
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hwnoise.core.arrays import Seed
+from hwnoise.core.errors import InputError
+from hwnoise.core.estimate import Z_95, Estimate
+from hwnoise.core.noise import TERMS, NoiseModel
+from hwnoise.core.settings import Floats, Settings
+
+if TYPE_CHECKING:
+    from hwnoise.emulator import Emulator
+
+
+class Problem(Settings):
+    """A reason to doubt the estimates, and what to change."""
+
+    code: str
+    message: str
+
+
+class Calibration(Settings):
+    noise: NoiseModel
+    estimates: dict[str, Estimate | None]
+    """None where the data cannot give the estimate; a problem then says what to measure."""
+    problems: tuple[Problem, ...] = ()
+    term_covariance: Floats
+    """The covariance of the errors of `noise`'s five terms, in the order of `TERMS`."""
+
+    def error_axes(self) -> list[tuple[NoiseModel, NoiseModel]]:
+        """The models at both 95% ends of each independent direction of error. Their effects add in quadrature."""
+        values = np.array([getattr(self.noise, term) for term in TERMS])
+        scale = np.sqrt(np.diag(self.term_covariance))
+        divisor = np.where(scale > 0, scale, 1.0)
+        variances, axes = np.linalg.eigh(self.term_covariance / np.outer(divisor, divisor))
+
+        def moved(step: Floats) -> NoiseModel:
+            return self.noise.replace(**dict(zip(TERMS, np.maximum(values + step, 0.0).tolist(), strict=True)))
+
+        steps = (axes * Z_95 * np.sqrt(np.maximum(variances, 0.0)) * scale[:, None]).T[variances > 1e-9]
+        return [(moved(-step), moved(step)) for step in steps]
+
+    def emulator(self, *, rng: Seed = None) -> "Emulator":
+        """The device's twin."""
+        from hwnoise.emulator import Emulator
+
+        return Emulator(noise=self, rng=rng)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON."""
+        from hwnoise.io import write_calibration
+
+        write_calibration(self, path)
+
+
+def noise_of(source: NoiseModel | Calibration) -> NoiseModel:
+    if isinstance(source, Calibration):
+        return source.noise
+    if not isinstance(source, NoiseModel):
+        raise InputError(f"noise must be a NoiseModel or a Calibration, not {type(source).__name__}")
+    return source

@@ -1,0 +1,110 @@
+"""What a device is. Calibration cannot tell a bench from an emulator or a replay."""
+
+from types import TracebackType
+from typing import Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, JsonValue, PositiveInt
+
+from hwnoise.core.arrays import FloatArray, finite_array
+from hwnoise.core.errors import InputError, LimitError
+from hwnoise.core.plan import Plan
+from hwnoise.core.settings import Positive, Settings
+
+
+class Instrument(Settings):
+    """One instrument of a device, as it was set up."""
+
+    driver: str
+    identity: str | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    stale: tuple[str, ...] = ()
+    """The settings that could not be read back."""
+
+
+class Snapshot(Settings):
+    """What a recording must know of its device. It is the same for as long as the settings are."""
+
+    kind: str
+    units: str | None = None
+    interval_s: Positive | None = None
+    bandwidth_hz: Positive | None = None
+    integration_s: Positive | None = None
+    grid: tuple[PositiveInt, ...] | None = None
+    virtual: bool = False
+    """True if no hardware made the readings."""
+    seed: str | None = None
+    instruments: tuple[Instrument, ...] = ()
+
+
+@runtime_checkable
+class Device(Protocol):
+    """Something that turns drives into noisy readings. Leaving its `with` block leaves it safe.
+
+    An overloaded reading is +inf or -inf. `hwnoise.testing.DeviceContract` checks the rest of the promise.
+    """
+
+    @property
+    def channels(self) -> int: ...
+
+    @property
+    def drives(self) -> int: ...
+
+    @property
+    def simultaneous(self) -> bool:
+        """Whether all channels are read at the same instant."""
+
+    @property
+    def has_dark(self) -> bool:
+        """Whether the light can be turned off. If not, `measure_dark` raises `DeviceError`."""
+
+    def measure(self, drive: ArrayLike, repeats: int = 1) -> FloatArray:
+        """Readings (pattern, repeat, channel) for drives (pattern, drive) in 0..1."""
+
+    def measure_dark(self, repeats: int = 1) -> FloatArray:
+        """Readings (repeat, channel) with the light off."""
+
+    def snapshot(self) -> Snapshot: ...
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None, /
+    ) -> None: ...
+
+
+@runtime_checkable
+class Timed(Protocol):
+    def reading_times_s(self) -> FloatArray:
+        """When each shot of the last call was taken, flattened, on a steady clock with any origin. Empty if unknown."""
+
+
+@runtime_checkable
+class Paced(Protocol):
+    def duration_s(self, plan: Plan) -> float:
+        """How long a plan with its patterns filled in should take. Does no I/O."""
+
+
+@runtime_checkable
+class Planned(Protocol):
+    @property
+    def plan(self) -> Plan | None:
+        """The plan that `acquire` follows by default."""
+
+
+@runtime_checkable
+class Seekable(Protocol):
+    def seek(self, shot: int) -> None:
+        """Go on from this shot, so that a resumed run repeats no seeded draw."""
+
+
+def checked_drive(drive: ArrayLike, drives: int) -> FloatArray:
+    """The whole request as (pattern, drive), or an error before anything is applied."""
+    checked = finite_array(drive, "drive", ["pattern", "drive"])
+    if checked.shape[1] != drives:
+        raise InputError(f"drive has the shape {checked.shape}, but the device needs (pattern, {drives})")
+    if not (checked.min() >= 0 and checked.max() <= 1):
+        pattern, column = np.argwhere((checked < 0) | (checked > 1))[0]
+        raise LimitError(f"drive {column} of pattern {pattern} is {checked[pattern, column]}, outside 0..1")
+    return checked

@@ -1,0 +1,47 @@
+"""Runs kernels that release the GIL on several threads.
+
+Numba's own pools are no option: one aborts when two Python threads enter it, and another does not survive `fork`.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+# Waking a thread takes as long as sampling this many values.
+_VALUES_PER_THREAD = 100_000
+_state = threading.local()
+
+
+@functools.cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="hwnoise")
+
+
+def thread_count() -> int:
+    """All available cores, unless NUMBA_NUM_THREADS says otherwise."""
+    from numba import config
+
+    return int(vars(config)["NUMBA_NUM_THREADS"])
+
+
+def split_over_threads(task: Callable[[int, int], Result], items: int, values_per_item: int) -> list[Result]:
+    """`task(start, stop)` for consecutive ranges that cover `items`. Nested calls stay on their thread."""
+    parts = min(thread_count(), items, items * values_per_item // _VALUES_PER_THREAD)
+    if parts < 2 or getattr(_state, "busy", False):
+        return [task(0, items)]
+
+    def run(part: int) -> Result:
+        _state.busy = True
+        try:
+            return task(items * part // parts, items * (part + 1) // parts)
+        finally:
+            _state.busy = False
+
+    others = [_pool(os.getpid()).submit(run, part) for part in range(1, parts)]
+    return [run(0), *(future.result() for future in others)]
