@@ -1,0 +1,108 @@
+"""A device that samples a `NoiseModel`."""
+
+import hashlib
+import math
+import threading
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwnoise.core.arrays import FloatArray, Seed, whole_number
+from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.device import Instrument, Snapshot, checked_drive
+from hwnoise.core.errors import InputError
+from hwnoise.core.noise import NoiseModel
+from hwnoise.core.plan import Plan
+from hwnoise.emulator.kernels import relax
+from hwnoise.emulator.sampler import Sampler
+
+
+class Emulator:
+    """Returns its drive plus noise, in the drive's float type, unless `noise` holds further physics.
+
+    One seed gives the same bits however the shots are split over calls or threads. `interval_s`, `units` and `grid`
+    only label recordings, and `plan` is what `acquire` follows by default.
+    """
+
+    simultaneous = True
+    has_dark = True
+
+    def __init__(
+        self,
+        channels: int | None = None,
+        noise: NoiseModel | Calibration | None = None,
+        *,
+        rng: Seed = None,
+        interval_s: float | None = None,
+        units: str | None = None,
+        grid: tuple[int, ...] | None = None,
+        plan: Plan | None = None,
+    ) -> None:
+        model = NoiseModel() if noise is None else noise_of(noise)
+        if channels is None and (channels := model.width) is None:
+            raise InputError("an Emulator needs channels, since its noise model fits any number")
+        self.channels = whole_number(channels, "channels")
+        if grid is not None and math.prod(grid) != self.channels:
+            raise InputError(f"grid {grid} does not hold {self.channels} channels")
+        self.noise = model.on_device(self.channels)
+        self.drives = int(model.drive_of_channel(self.channels).max()) + 1
+        self.plan = plan
+        self._sampler = Sampler(self.noise, self.channels, rng=rng)
+        seed = None if rng is None else str(rng if isinstance(rng, int | np.integer) else f"key {self._sampler.key}")
+        self._labels = Snapshot(kind="emulator", virtual=True, seed=seed, interval_s=interval_s, units=units, grid=grid)
+        self._shot = 0
+        self._settled: FloatArray = np.zeros(self.channels)
+        self._lock = threading.Lock()
+
+    def measure(self, drive: ArrayLike, repeats: int = 1) -> FloatArray:
+        """Readings (pattern, repeat, channel) for drives (pattern, drive) in 0..1."""
+        levels, repeats = checked_drive(drive, self.drives), whole_number(repeats, "repeats")
+        with self._lock:
+            if self.noise.drive_noise or self.noise.settle_readings:
+                signal = self._settle(self._sampler.noisy_signal(np.repeat(levels, repeats, axis=0), self._shot))
+                return self._read(signal.astype(levels.dtype), 1).reshape(len(levels), repeats, self.channels)
+            return self._read(self.noise.signal(levels).astype(levels.dtype, copy=False), repeats)
+
+    def measure_dark(self, repeats: int = 1) -> FloatArray:
+        """Readings (repeat, channel) with no signal."""
+        repeats = whole_number(repeats, "repeats")
+        with self._lock:
+            return self._read(self._settle(np.zeros((repeats, self.channels))), 1)[:, 0]
+
+    def _settle(self, signal: FloatArray) -> FloatArray:
+        if self.noise.settle_readings is None:
+            return signal
+        decay, lagging = math.exp(-1 / self.noise.settle_readings), np.empty(signal.shape)
+        relax(self._settled, decay, 1 - decay, np.ascontiguousarray(signal, np.float64), lagging)
+        return lagging
+
+    def _read(self, signal: FloatArray, repeats: int) -> FloatArray:
+        first_shot, self._shot = self._shot, self._shot + len(signal) * repeats
+        return self._sampler.read_out(self._sampler.sample(signal, repeats, first_shot))
+
+    def seek(self, shot: int) -> None:
+        """Go on from this shot. Drift starts afresh there."""
+        with self._lock:
+            self._shot = whole_number(shot, "shot", 0)
+
+    def snapshot(self) -> Snapshot:
+        # The hash stands for per-channel parts, which can run to megabytes.
+        digest = hashlib.sha256(self.noise.model_dump_json().encode()).hexdigest()
+        settings = {name: value for name, value in self.noise if isinstance(value, int | float)}
+        return self._labels.replace(instruments=[Instrument(driver="emulator", settings=settings | {"sha256": digest})])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """An emulator has nothing to make safe."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def __repr__(self) -> str:
+        return f"Emulator({self.noise!r})"
