@@ -1,0 +1,52 @@
+"""The default plan, and the order in which patterns are measured."""
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.device import Device, Planned, checked_drive
+from hwnoise.core.errors import InputError
+from hwnoise.core.plan import Plan
+
+# Close together near zero, where additive, shot and multiplicative noise part ways.
+_LEVELS = np.array([0.0, 0.03, 0.08, 0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.93, 1.0])
+_CODE_LEVELS = (0.2, 0.7)
+
+
+def default_patterns(drives: int) -> FloatArray:
+    """Even levels, which trace the response, and uneven patterns, which tell a shared gain from a shared offset.
+
+    In the uneven ones each drive spells its number in binary, and again inverted. That shows which drive feeds which
+    channel, and the crosstalk, in 2 log2(drives) patterns.
+    """
+    bits = (np.arange(drives) >> np.arange((drives - 1).bit_length())[:, None]) & 1
+    coded = np.take(_CODE_LEVELS, np.concatenate([bits, 1 - bits]))
+    return balanced(np.concatenate([np.repeat(_LEVELS[:, None], drives, axis=1), coded]))
+
+
+def balanced(patterns: FloatArray) -> FloatArray:
+    """The same patterns in an order in which their level follows neither time nor its square."""
+    level = patterns.mean(axis=1) - patterns.mean()
+    time = np.linspace(-1, 1, len(patterns))
+    trends = np.stack([time, time**2 - np.mean(time**2)])
+    # The seed is fixed so that a resumed run gets the same order.
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(patterns)), (64, 1)), axis=1)
+    return np.asarray(patterns[orders[np.argmin(((level[orders] @ trends.T) ** 2).sum(axis=1))]])
+
+
+def complete_plan(device: Device, plan: Plan | None = None) -> Plan:
+    """`plan`, or else the device's own, with its patterns as (pattern, drive) and its dark filled in. Does no I/O."""
+    plan = plan or (device.plan if isinstance(device, Planned) else None) or Plan()
+    if plan.patterns is None:
+        patterns = default_patterns(device.drives)
+    else:
+        patterns = (
+            np.repeat(plan.patterns[:, None], device.drives, axis=1) if plan.patterns.ndim == 1 else plan.patterns
+        )
+        patterns = checked_drive(patterns, device.drives)
+        patterns = balanced(patterns) if plan.order == "balanced" else patterns
+    if plan.dark_repeats and not device.has_dark:
+        raise InputError(
+            "the plan asks for dark readings, but the device cannot go dark: give its sources a dark level"
+        )
+    dark_repeats = 2 * plan.repeats * device.has_dark if plan.dark_repeats is None else plan.dark_repeats
+    return Plan(patterns=patterns, repeats=plan.repeats, dark_repeats=dark_repeats)

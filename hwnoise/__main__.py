@@ -1,0 +1,4 @@
+from hwnoise.cli import main
+
+if __name__ == "__main__":
+    main()

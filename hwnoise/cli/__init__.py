@@ -1,0 +1,5 @@
+"""The `hwnoise` command."""
+
+from hwnoise.cli.app import main
+
+__all__ = ["main"]
