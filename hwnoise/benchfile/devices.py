@@ -1,0 +1,84 @@
+"""Builds the device that a bench file describes."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
+
+from hwnoise.benchfile.document import Document
+from hwnoise.core.device import Device
+from hwnoise.core.errors import InputError
+from hwnoise.core.noise import NoiseModel
+from hwnoise.core.plan import Plan
+from hwnoise.core.settings import Positive, Settings
+from hwnoise.io.atomic import PathLike
+
+Table = dict[str, Any]
+_Tables = Annotated[list[Table], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
+_MAX_CHANNELS = 1 << 26
+
+
+class _Sections(Settings):
+    source: _Tables = Field(default_factory=list)
+    detector: _Tables = Field(default_factory=list)
+    emulator: Table | None = None
+    plan: Table | None = None
+    virtual: StrictBool = False
+    one_at_a_time: StrictBool = False
+    grid: tuple[PositiveInt, ...] | None = None
+
+
+class _EmulatorTable(Settings):
+    channels: Annotated[int, Field(ge=1, le=_MAX_CHANNELS)] | None = None
+    seed: NonNegativeInt | None = None
+    interval_s: Positive | None = None
+    units: str | None = None
+    grid: tuple[PositiveInt, ...] | None = None
+    noise: Table | None = None
+
+
+class BenchFile:
+    """A checked bench file. Nothing here touches an instrument."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.document = Document(path)
+        with self.document.blaming():
+            self.sections = _Sections(**self.document.tables)
+        with self.document.blaming("plan"):
+            self.plan = None if self.sections.plan is None else Plan(**self.sections.plan)
+        with self.document.blaming("emulator"):
+            self.emulator = _EmulatorTable(**(self.sections.emulator or {}))
+        with self.document.blaming("emulator.noise"):
+            self.noise = None if self.emulator.noise is None else NoiseModel(**self.emulator.noise)
+
+    def device(self) -> Device:
+        if self.sections.source or self.sections.detector:
+            return self._bench()
+        if self.sections.emulator is None:
+            raise InputError(f"{self.document.path} has no device: add [[source]] and [[detector]], or [emulator]")
+        return self._emulator()
+
+    def _emulator(self) -> Device:
+        from hwnoise.emulator import Emulator
+
+        table = self.emulator
+        with self.document.blaming():
+            if self.sections.one_at_a_time:
+                raise InputError("one_at_a_time needs instruments: an emulator reads all its channels at once")
+        with self.document.blaming("emulator"):
+            return Emulator(
+                table.channels,
+                self.noise,
+                rng=table.seed,
+                interval_s=table.interval_s,
+                units=table.units,
+                grid=table.grid or self.sections.grid,
+                plan=self.plan,
+            )
+
+    def _bench(self) -> Device:
+        raise InputError("instruments are not supported")
+
+
+def open_device(path: PathLike) -> Device:
+    """The device that a bench file describes. No instrument is touched until its `with` block begins."""
+    return BenchFile(path).device()

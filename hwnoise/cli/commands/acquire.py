@@ -1,0 +1,84 @@
+"""hwnoise acquire"""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hwnoise.cli.output import JsonFlag, print_json
+from hwnoise.core.device import Device, Paced
+from hwnoise.core.errors import FileError, InputError
+
+if TYPE_CHECKING:
+    from hwnoise.core.plan import Plan
+
+_SHOWN_DRIVES = 64
+
+
+def command(
+    bench: Annotated[Path, typer.Argument(help="The bench file.")],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The recording to write.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing recording.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the levels and duration; open nothing.")] = False,
+    precision: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="Measure until the noise is known this well.")
+    ] = None,
+    time_budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Measure for at most this long.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure a bench or an emulator into a recording."""
+    from hwnoise.benchfile import open_device
+    from hwnoise.calibration import acquire
+    from hwnoise.calibration.plans import complete_plan
+
+    device = open_device(bench)
+    plan = complete_plan(device)
+    if dry_run:
+        _preview(device, plan, as_json)
+        return
+    if out is None:
+        raise InputError("name the recording to write with -o, or ask for --dry-run")
+    _check_target(out, bench, resume, overwrite)
+    given = {"precision": precision, "time_budget_s": time_budget}
+    goals: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    with device:
+        recording = acquire(device, out=out, resume=resume, overwrite=overwrite, **goals)
+    sizes = {"patterns": recording.patterns, "repeats": recording.repeats, "channels": recording.channels}
+    virtual = bool(recording.snapshot and recording.snapshot.virtual)
+    if as_json:
+        print_json({"out": str(out), **sizes, "virtual": virtual})
+    else:
+        typer.echo(f"wrote {out}: " + ", ".join(f"{n} {name}" for name, n in sizes.items()) + " (virtual)" * virtual)
+
+
+def _check_target(out: Path, bench: Path, resume: bool, overwrite: bool) -> None:
+    """Refuses what can be known to fail before any output is switched on."""
+    if resume and overwrite:
+        raise InputError("--resume keeps the recording and --overwrite replaces it: choose one")
+    if out.is_dir() or out.resolve() == bench.resolve():
+        raise FileError(f"{out} is {'a folder' if out.is_dir() else 'the bench file'}: name a recording, like run.nc")
+    if out.exists() and not (resume or overwrite):
+        raise FileError(f"{out} exists: choose another name, or add --resume or --overwrite")
+
+
+def _preview(device: Device, plan: "Plan", as_json: bool) -> None:
+    assert plan.patterns is not None
+    duration_s = device.duration_s(plan) if isinstance(device, Paced) else None
+    steps = {f"pattern {index}": drive for index, drive in enumerate(plan.patterns)}
+    outputs = [f"drive {index}" for index in range(device.drives)]
+    if as_json:
+        sizes = {"patterns": len(plan.patterns), "repeats": plan.repeats, "dark_repeats": plan.dark_repeats}
+        levels = {step: values.tolist() for step, values in steps.items()}
+        print_json(
+            {**sizes, "channels": device.channels, "duration_s": duration_s, "outputs": outputs, "levels": levels}
+        )
+        return
+    more = " ... (--json prints all)" * (len(outputs) > _SHOWN_DRIVES)
+    typer.echo(f"outputs: {', '.join(outputs[:_SHOWN_DRIVES])}{more}")
+    for step, values in steps.items():
+        typer.echo(f"{step:>12}: " + " ".join(f"{value:9.6g}" for value in values[:_SHOWN_DRIVES]) + more)
+    typer.echo(f"{len(plan.patterns)} patterns of {plan.repeats} repeats, and {plan.dark_repeats} dark readings")
+    duration = "no instrument to wait for" if duration_s is None else f"about {timedelta(seconds=round(duration_s))}"
+    typer.echo(f"expected duration: {duration}. Nothing was opened.")
