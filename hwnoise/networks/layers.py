@@ -1,0 +1,156 @@
+"""What every layer can do, and the layers that need no kernel. Batches hold their samples along the first axis."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray, finite_array
+from hwnoise.core.errors import InputError
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Gradients(NamedTuple):
+    inputs: FloatArray | None
+    parameters: tuple[FloatArray, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layer:
+    """A new kind is a dataclass whose fields are arrays (its parameters) or plain settings. It then saves and loads.
+
+    `forward` and `backward` check nothing, and compute in the float type of their batch.
+    """
+
+    affine: ClassVar[bool] = False
+    """Whether `forward` is a matrix product plus a constant, so that noise passes through it exactly."""
+    kinds: ClassVar[dict[str, type["Layer"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Layer.kinds.setdefault(cls.__name__, cls)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        """The shape of one sample's output. Raises `InputError` if the layer cannot take `shape`."""
+        return shape
+
+    def forward(self, inputs: FloatArray) -> FloatArray:
+        raise NotImplementedError
+
+    def backward(
+        self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool = True
+    ) -> Gradients:
+        """From the gradient at `outputs = forward(inputs)`. `to_inputs=False` lets a first layer skip that part."""
+        raise NotImplementedError
+
+    def named_fields(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def parameters(self) -> dict[str, FloatArray]:
+        """The arrays that training changes, in the order of `Gradients.parameters`."""
+        return {name: value for name, value in self.named_fields().items() if isinstance(value, np.ndarray)}
+
+    def with_parameters(self, *arrays: FloatArray) -> Self:
+        """The same layer on these arrays. They are not copied, so a trainer can update them in place."""
+        return replace(self, **dict(zip(self.parameters, arrays, strict=True)))
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{name}={'×'.join(map(str, value.shape)) if isinstance(value, np.ndarray) else value}"
+            for name, value in self.named_fields().items()
+            if value is not None
+        )
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weighted(Layer):
+    w: FloatArray
+    b: FloatArray | None = None
+
+    affine = True
+
+    def _check_arrays(self, axes: tuple[str, ...]) -> None:
+        kind = type(self).__name__
+        object.__setattr__(self, "w", finite_array(self.w, f"{kind}'s w", axes))
+        if self.b is not None:
+            bias, outputs = finite_array(self.b, f"{kind}'s b", ["out"]), self.w.shape[axes.index("out")]
+            if len(bias) != outputs:
+                raise InputError(
+                    f"{kind}'s b has {len(bias)} values, but w as ({', '.join(axes)}) = {self.w.shape} "
+                    f"has {outputs} outputs"
+                )
+            object.__setattr__(self, "b", bias)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dense(Weighted):
+    """inputs @ w + b, with w as (in, out)."""
+
+    def __post_init__(self) -> None:
+        self._check_arrays(("in", "out"))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape != self.w.shape[:1]:
+            hint = ": put Flatten() before it" if math.prod(shape) == len(self.w) else ""
+            raise InputError(f"takes samples of shape ({len(self.w)},), not {shape}{hint}")
+        return self.w.shape[1:]
+
+    def forward(self, inputs: FloatArray) -> FloatArray:
+        outputs = inputs @ self.w.astype(inputs.dtype, copy=False)
+        if self.b is not None:
+            outputs += self.b
+        return outputs
+
+    def backward(
+        self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool = True
+    ) -> Gradients:
+        at_inputs = gradient @ self.w.T.astype(gradient.dtype, copy=False) if to_inputs else None
+        at_weights = inputs.T @ gradient
+        return Gradients(at_inputs, (at_weights,) if self.b is None else (at_weights, gradient.sum(axis=0)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flatten(Layer):
+    """Lays each sample out as one row, with its last axis running fastest."""
+
+    affine = True
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (math.prod(shape),)
+
+    def forward(self, inputs: FloatArray) -> FloatArray:
+        return inputs.reshape(len(inputs), -1)
+
+    def backward(
+        self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool = True
+    ) -> Gradients:
+        return Gradients(gradient.reshape(inputs.shape))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analog(Layer):
+    """Marks the neurons before it as physical. Without noise it passes them on unchanged.
+
+    `range` holds the activations that go to the two ends of a device's span. `place` sets it.
+    """
+
+    _: KW_ONLY
+    range: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.range is not None:
+            ends = finite_array(self.range, "Analog's range", ["end"]).tolist()
+            if len(ends) != 2 or not ends[0] < ends[1]:
+                raise InputError(f"Analog's range must be (low, high) with low < high, not {self.range}")
+            object.__setattr__(self, "range", tuple(ends))
+
+    def forward(self, inputs: FloatArray) -> FloatArray:
+        return inputs
+
+    def backward(
+        self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool = True
+    ) -> Gradients:
+        return Gradients(gradient)

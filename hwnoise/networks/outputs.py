@@ -1,0 +1,165 @@
+"""What a network puts out under noise."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwnoise.core.arrays import FloatArray, IntArray, real_array
+from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.errors import InputError
+from hwnoise.core.estimate import Z_95, Estimate
+from hwnoise.core.noise import NoiseModel
+
+Method = Literal["exact", "moments", "sampled"]
+
+
+class Votes(NamedTuple):
+    shares: FloatArray
+    """How often each output is the largest, as (sample, output)."""
+    shots: float
+    """How many independent shots for each sample the shares are worth."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The outputs under one noise model whose terms are all known."""
+
+    mean: FloatArray
+    variance: FloatArray | None
+    votes: Callable[[], Votes]
+    method: Method
+    clipped: float
+
+
+class Bounds(NamedTuple):
+    low: FloatArray
+    high: FloatArray
+
+
+class Outputs:
+    """The result of `predict` and `simulate`.
+
+    `rerun` gives the distribution under another model, on the same random numbers. It is called only when an interval
+    is asked for, and only if `noise` is a `Calibration` or its split is unknown.
+    """
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        noise: NoiseModel | Calibration | None = None,
+        rerun: Callable[[NoiseModel], Distribution] | None = None,
+    ) -> None:
+        if not all(np.isfinite(part).all() for part in (distribution.mean, distribution.variance) if part is not None):
+            raise InputError("the outputs overflow: the weights, x or the noise are far too large")
+        self._distribution, self._noise = distribution, noise
+        self._rerun = functools.cache(rerun) if rerun else None
+        self.mean = distribution.mean
+        """(sample, output)."""
+        self.method = distribution.method
+        self.clipped = distribution.clipped
+        """The fraction of analog values that met an end of the span or of the detector's range."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether `mean` and `variance` are the model's closed form, with nothing approximated, sampled or unknown."""
+        return self.method == "exact" and (self._noise is None or noise_of(self._noise).split_known)
+
+    @property
+    def variance(self) -> FloatArray:
+        """Of one shot, as (sample, output); with ddof=1 where it was sampled."""
+        return _variance(self._distribution)
+
+    def variance_bounds(self) -> Bounds:
+        """How far the calibration's 95% uncertainty and an unknown split let `variance` move."""
+        below, above = self._reach(_variance, 0.0)
+        return Bounds(np.maximum(self.variance - below, 0.0), self.variance + above)
+
+    def accuracy(self, labels: ArrayLike) -> Estimate:
+        """The fraction of shots whose largest output is the label, on these samples.
+
+        The interval holds the error of sampling or integration, the calibration's uncertainty, and an unknown split.
+        """
+        chosen = (np.arange(len(self.mean)), checked_labels(labels, *self.mean.shape))
+        shares, shots = self._distribution.votes()
+        right = shares[chosen]
+        value = float(right.mean())
+        # One shot cannot show which samples are in doubt, so all count as equally so.
+        spread = np.mean(right * (1 - right)) / (shots - 1) if shots > 1 else value * (1 - value)
+        error = max(Z_95 * math.sqrt(spread / len(right)), 3 / (shots * len(right)))
+        below, above = self._reach(lambda other: other.votes().shares[chosen].mean(keepdims=True), error)
+        return Estimate(value, max(value - below.item(), 0.0), min(value + above.item(), 1.0))
+
+    def _reach(self, measure: Callable[[Distribution], FloatArray], error: float) -> tuple[FloatArray, FloatArray]:
+        """How far below and above its value the interval of a measure ends."""
+        noise, rerun = self._noise, self._rerun
+        axes = noise.error_axes() if isinstance(noise, Calibration) else []
+        if noise is None or rerun is None or (not axes and noise_of(noise).split_known):
+            return np.array(error), np.array(error)
+        extremes = noise_of(noise).extremes()
+        centre = measure(rerun(extremes[0]))
+        belows, aboves = [], []
+        for index, extreme in enumerate(extremes):
+            value = measure(rerun(extreme))
+            below = above = np.full_like(value, error**2)
+            for ends in axes:
+                changes = np.array([measure(rerun(end.extremes()[index])) - value for end in ends])
+                below, above = below + changes.min(axis=0, initial=0) ** 2, above + changes.max(axis=0, initial=0) ** 2
+            belows.append(centre - value + np.sqrt(below))
+            aboves.append(value - centre + np.sqrt(above))
+        return np.max(belows, axis=0), np.max(aboves, axis=0)
+
+    def __repr__(self) -> str:
+        clipped = f", {100 * self.clipped:.2g}% of analog values clipped" if self.clipped else ""
+        return f"Outputs({len(self.mean)} samples × {self.mean.shape[1]} outputs, {self.method}{clipped})"
+
+
+def _variance(distribution: Distribution) -> FloatArray:
+    if distribution.variance is None:
+        raise InputError("one repeat gives no variance: ask for at least 2")
+    return distribution.variance
+
+
+def checked_labels(labels: ArrayLike, samples: int, outputs: int) -> IntArray:
+    """One class number for each sample."""
+    given = real_array(labels, "labels", ["sample"])
+    if len(given) != samples:
+        raise InputError(f"there are {len(given)} labels for {samples} samples")
+    if outputs < 2:
+        raise InputError("classes need one output each, but the network has only one")
+    known = np.isin(given, np.arange(outputs))
+    if not known.all():
+        raise InputError(f"labels must be whole numbers from 0 to {outputs - 1}, not {given[~known][0]}")
+    return given.astype(np.int64)
+
+
+class Tally:
+    """Running statistics of shots, in memory that does not grow with them. Threads may add different samples."""
+
+    def __init__(self, samples: int, outputs: int) -> None:
+        self._shots = np.zeros((samples, 1))
+        self._mean, self._scatter, self._wins = np.zeros((3, samples, outputs))
+
+    def add(self, samples: slice, shots: FloatArray) -> None:
+        """Shots as (sample, repeat, output)."""
+        count, repeats, outputs = shots.shape
+        winners = shots.argmax(axis=2) + outputs * np.arange(count)[:, None]
+        self._wins[samples] += np.bincount(winners.ravel(), minlength=count * outputs).reshape(count, outputs)
+        changes = (shots - shots[:, :1]).astype(np.float64, copy=False)
+        drift = np.ones(repeats) @ changes / repeats
+        scatter = np.einsum("sro,sro->so", changes, changes) - repeats * drift**2
+        earlier, step = self._shots[samples], shots[:, 0] + drift - self._mean[samples]
+        self._scatter[samples] += scatter + step**2 * (earlier * repeats / (earlier + repeats))
+        self._mean[samples] += step * (repeats / (earlier + repeats))
+        self._shots[samples] += repeats
+
+    def votes(self) -> Votes:
+        return Votes(self._wins / self._shots, float(self._shots.min()))
+
+    def distribution(self, clipped: float) -> Distribution:
+        variance = np.maximum(self._scatter, 0.0) / (self._shots - 1) if self._shots.min() > 1 else None
+        return Distribution(self._mean, variance, self.votes, "sampled", clipped)

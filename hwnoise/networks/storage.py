@@ -1,0 +1,46 @@
+"""Networks as `.npz` files: a JSON header that lists the layers, and one array for each parameter."""
+
+import json
+
+import numpy as np
+
+from hwnoise.core.errors import FileError, InputError
+from hwnoise.io.atomic import PathLike, replacing
+from hwnoise.io.npz import read_npz
+from hwnoise.io.versions import require_version
+from hwnoise.networks.layers import Layer
+from hwnoise.networks.network import Network
+
+_FORMAT, _FORMAT_VERSION = "hwnoise-network", 1
+
+
+def write_network(net: Network, path: PathLike) -> None:
+    layers, arrays = [], {}
+    for index, layer in enumerate(net.layers):
+        settings = {name: value for name, value in layer.named_fields().items() if name not in layer.parameters}
+        layers.append({"kind": type(layer).__name__, "settings": settings, "arrays": list(layer.parameters)})
+        arrays |= {f"{index}.{name}": array for name, array in layer.parameters.items()}
+    header = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, "layers": layers}, default=int)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, header=np.array(header), **arrays)  # type: ignore[arg-type]
+
+
+def load_network(path: PathLike) -> Network:
+    """Read what `Network.save` wrote."""
+    arrays = read_npz(path)
+    try:
+        header = json.loads(str(arrays.get("header", "{}")))
+        if header.get("format") != _FORMAT:
+            raise FileError(f"{path} is not a hwnoise network: write one with Network.save")
+        require_version(path, "network", header["format_version"], _FORMAT_VERSION)
+        layers = []
+        for index, entry in enumerate(header["layers"]):
+            if entry["kind"] not in Layer.kinds:
+                raise FileError(f"layer {index} of {path} is of the unknown kind {entry['kind']!r:.60}")
+            parameters = {name: arrays[f"{index}.{name}"] for name in entry["arrays"]}
+            layers.append(Layer.kinds[entry["kind"]](**entry["settings"], **parameters))
+        return Network(layers)
+    except KeyError as error:
+        raise FileError(f"{path} is damaged: {error} is missing") from error
+    except (InputError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise FileError(f"{path} is damaged: {error}") from error
