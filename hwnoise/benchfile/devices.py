@@ -1,6 +1,6 @@
 """Builds the device that a bench file describes."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
 
@@ -10,11 +10,13 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.core.settings import Positive, Settings
+from hwnoise.drivers import Bench, Detector, Source, find_driver
 from hwnoise.io.atomic import PathLike
 
 Table = dict[str, Any]
 _Tables = Annotated[list[Table], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
 _MAX_CHANNELS = 1 << 26
+_P = TypeVar("_P", Source, Detector)
 
 
 class _Sections(Settings):
@@ -52,7 +54,7 @@ class BenchFile:
 
     def device(self) -> Device:
         if self.sections.source or self.sections.detector:
-            return self._bench()
+            return self.bench()
         if self.sections.emulator is None:
             raise InputError(f"{self.document.path} has no device: add [[source]] and [[detector]], or [emulator]")
         return self._emulator()
@@ -75,10 +77,38 @@ class BenchFile:
                 plan=self.plan,
             )
 
-    def _bench(self) -> Device:
-        raise InputError("instruments are not supported")
+    def bench(self) -> Bench:
+        sources = self._parts("source", self.sections.source, Source)  # type: ignore[type-abstract]
+        detectors = self._parts("detector", self.sections.detector, Detector)  # type: ignore[type-abstract]
+        with self.document.blaming():
+            for name, parts in (("source", sources), ("detector", detectors)):
+                if not parts:
+                    raise InputError(f"a bench needs at least one [[{name}]]")
+            return Bench(
+                sources,
+                detectors,
+                plan=self.plan,
+                one_at_a_time=self.sections.one_at_a_time,
+                grid=self.sections.grid,
+                virtual=self.sections.virtual,
+            )
+
+    def _parts(self, name: str, tables: list[Table], role: type[_P]) -> list[_P]:
+        parts = []
+        for index, table in enumerate(tables):
+            with self.document.blaming(name, index):
+                settings = {key: value for key, value in table.items() if key != "driver"}
+                parts.append(find_driver(table.get("driver"), role)(**settings))
+        return parts
 
 
 def open_device(path: PathLike) -> Device:
     """The device that a bench file describes. No instrument is touched until its `with` block begins."""
-    return BenchFile(path).device()
+    file = BenchFile(path)
+    device = file.device()
+    if file.plan is not None:
+        from hwnoise.calibration.plans import complete_plan
+
+        with file.document.blaming("plan"):
+            complete_plan(device)
+    return device

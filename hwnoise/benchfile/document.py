@@ -29,10 +29,10 @@ _SLIPS = {
 class Document:
     def __init__(self, path: PathLike) -> None:
         self.path = path
-        text = self._read()
-        self._lines = text.split("\n")
+        # TOML would keep [[Source]] and [[source]] apart, and so lose the order of the drives.
+        self._lines = [line.lower() if _HEADER.match(line) else line for line in self._read().split("\n")]
         try:
-            self.tables: dict[str, Any] = self._lowered(tomllib.loads(text))
+            self.tables: dict[str, Any] = self._lowered(tomllib.loads("\n".join(self._lines)))
         except tomllib.TOMLDecodeError as error:
             raise FileError(self._syntax_message(str(error))) from None
         except RecursionError:
@@ -66,8 +66,7 @@ class Document:
         table: dict[str, Any] = {}
         for key, item in value.items():
             if (name := key.lower().replace("-", "_")) in table:
-                # TOML keeps [[Source]] and [[source]] apart, which loses the order of the drives.
-                raise FileError(f"{self.path}: {name!r} is given in two spellings, one of them {key!r}: use one")
+                raise FileError(f"{self.path}: the key {name!r} is given twice in one table, in two spellings")
             table[name] = self._lowered(item)
         return table
 

@@ -64,10 +64,15 @@ def _check_target(out: Path, bench: Path, resume: bool, overwrite: bool) -> None
 
 
 def _preview(device: Device, plan: "Plan", as_json: bool) -> None:
+    from hwnoise.drivers import Bench
+
     assert plan.patterns is not None
     duration_s = device.duration_s(plan) if isinstance(device, Paced) else None
-    steps = {f"pattern {index}": drive for index, drive in enumerate(plan.patterns)}
-    outputs = [f"drive {index}" for index in range(device.drives)]
+    if isinstance(device, Bench):
+        steps, outputs = device.layout.schedule(plan), device.layout.output_names()
+    else:
+        steps = {f"pattern {index}": drive for index, drive in enumerate(plan.patterns)}
+        outputs = [f"drive {index}" for index in range(device.drives)]
     if as_json:
         sizes = {"patterns": len(plan.patterns), "repeats": plan.repeats, "dark_repeats": plan.dark_repeats}
         levels = {step: values.tolist() for step, values in steps.items()}
@@ -76,7 +81,8 @@ def _preview(device: Device, plan: "Plan", as_json: bool) -> None:
         )
         return
     more = " ... (--json prints all)" * (len(outputs) > _SHOWN_DRIVES)
-    typer.echo(f"outputs: {', '.join(outputs[:_SHOWN_DRIVES])}{more}")
+    for column, output in enumerate(outputs[:_SHOWN_DRIVES], 1):
+        typer.echo(f"column {column}: {output}")
     for step, values in steps.items():
         typer.echo(f"{step:>12}: " + " ".join(f"{value:9.6g}" for value in values[:_SHOWN_DRIVES]) + more)
     typer.echo(f"{len(plan.patterns)} patterns of {plan.repeats} repeats, and {plan.dark_repeats} dark readings")

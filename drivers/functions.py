@@ -1,0 +1,140 @@
+"""A source and a detector made from plain Python functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import PositiveInt, model_validator
+
+from hwnoise.core.arrays import FloatArray, IntArray, real_array
+from hwnoise.core.errors import DeviceError, InputError
+from hwnoise.core.settings import Positive
+from hwnoise.drivers.parts import Burst, Detector, Part, Source, Span, Text, Wait, mark_overloads, now_s
+
+
+class _Functions(Part):
+    driver: ClassVar[str] = "function"
+
+    channels: PositiveInt = 1
+    """How many."""
+    units: Text | None = None
+    name: Text | None = None
+    """What errors and recordings call it."""
+
+    @property
+    def width(self) -> int:
+        return self.channels
+
+    @property
+    def unit(self) -> str | None:
+        return self.units
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise DeviceError(f"{self.label} failed: {type(error).__name__}: {error}") from error
+
+    def copied(self, values: ArrayLike, rows: int = 1) -> FloatArray:
+        """As (rows, channel), in new memory, since a camera may reuse its buffer."""
+        try:
+            array = real_array(values, f"what {self.label} read")
+        except InputError as error:
+            raise DeviceError(str(error)) from None
+        if array.size != rows * self.width or (rows > 1 and len(array) != rows):
+            raise DeviceError(f"{self.label} read the shape {array.shape}, not {rows} of {self.width} channels")
+        return array.astype(np.float64).reshape(rows, self.width)
+
+
+class FunctionSource(_Functions, Source):
+    """`write(levels)` sets all channels from an array of shape (channels,). `read()`, if given, returns them.
+
+    Without `read`, a level counts as confirmed once `write` has returned.
+    """
+
+    write: Callable[[FloatArray], object]
+    read: Callable[[], Any] | None = None
+    tolerance: Positive | None = None
+
+    def __init__(self, write: Callable[[FloatArray], object], **settings: Any) -> None:
+        super().__init__(**{"write": write, **settings})
+
+    @property
+    def label(self) -> str:
+        return self.name or f"the source {getattr(self.write, '__name__', 'function')}"
+
+    @property
+    def reads_back(self) -> bool:
+        return self.read is not None
+
+    @property
+    def level_tolerance(self) -> float:
+        return self.tolerance or super().level_tolerance
+
+    def read_levels(self) -> FloatArray:
+        assert self.read is not None
+        return np.asarray(self.copied(self.call(self.read))[0])
+
+    def write_levels(self, levels: FloatArray, changed: IntArray) -> None:
+        self.call(self.write, levels.copy())
+
+    def write_blind(self, levels: FloatArray) -> None:
+        self.write_levels(levels, np.arange(self.width))
+
+
+class FunctionDetector(_Functions, Detector):
+    """`read()` returns one new reading of all channels: a number, a list or an image.
+
+    With `max_burst`, `read(count)` returns that many, along its first axis.
+    """
+
+    read: Callable[..., Any]
+    grid: tuple[PositiveInt, ...] | None = None
+    """An image's (rows, columns). It stands for `channels`."""
+    simultaneous: bool = True
+    range: Span | None = None
+    """Readings at or beyond its ends are overloads."""
+    max_burst: PositiveInt | None = None
+    exposure_s: Positive | None = None
+    """The integration time of one reading."""
+    reading_s: Wait = 0.0
+    """How long one reading takes, for forecasts."""
+
+    def __init__(self, read: Callable[..., Any], **settings: Any) -> None:
+        super().__init__(**{"read": read, **settings})
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        if self.channels not in (1, self.width):
+            raise InputError(f"grid {self.grid} does not hold {self.channels} channels")
+        return self
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.grid) if self.grid else self.channels
+
+    @property
+    def label(self) -> str:
+        return self.name or f"the detector {getattr(self.read, '__name__', 'function')}"
+
+    @property
+    def reads_at_once(self) -> bool:
+        return self.simultaneous or self.width == 1
+
+    @property
+    def integration_s(self) -> float | None:
+        return self.exposure_s
+
+    def burst(self, most: int) -> Burst:
+        if self.max_burst is None:
+            burst = Burst.one_by_one(lambda: self.copied(self.call(self.read))[0], most)
+        else:
+            count, started_s = min(most, self.max_burst), now_s()
+            readings = self.copied(self.call(self.read, count), count)
+            burst = Burst.evenly(readings, started_s, (now_s() - started_s) / count)
+        return burst._replace(readings=mark_overloads(burst.readings, *self.range)) if self.range else burst
+
+    def duration_s(self, repeats: int) -> float:
+        return repeats * max(self.reading_s, self.exposure_s or 0.0)

@@ -1,0 +1,86 @@
+"""What instruments that capture one record at a time have in common."""
+
+import math
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.settings import Positive
+from hwnoise.drivers.parts import Burst, Detector, Span, now_s
+from hwnoise.drivers.wired import Channels, Scpi
+
+# Fresh records with this many samples off their usual code are equal by chance less than once in 1e12.
+_TELLTALE_SAMPLES = 20
+
+
+class Digitizer(Scpi, Detector):
+    _last_record: FloatArray | None = PrivateAttr(None)
+
+    @property
+    def unit(self) -> str:
+        return "V"
+
+    @property
+    def reads_at_once(self) -> bool:
+        return True
+
+    @abstractmethod
+    def capture(self) -> tuple[list[FloatArray], float]:
+        """A new record of each channel, and its sample interval."""
+
+    def burst(self, most: int) -> Burst:
+        started_s = now_s()
+        columns, interval_s = self.capture()
+        if len({len(column) for column in columns}) > 1 or not len(columns[0]):
+            raise self.link.distrust(f"the channels' records have {[len(column) for column in columns]} samples")
+        record = np.stack(columns, axis=1)
+        last, self._last_record = self._last_record, record
+        if last is not None and np.array_equal(record, last) and np.sum(record[1:] != record[:-1]) >= _TELLTALE_SAMPLES:
+            raise self.link.distrust("the record is that of the previous capture")
+        return Burst.evenly(record[:most], started_s, interval_s)
+
+
+class Preamble(NamedTuple):
+    format: float
+    type: float
+    points: float
+    averages: float
+    x_increment: float
+    x_origin: float
+    x_reference: float
+    y_increment: float
+    y_origin: float
+    y_reference: float
+
+
+class Oscilloscope(Digitizer):
+    channels: Channels
+    known_channels = range(1, 5)
+
+    range_v: Span = (-0.2, 1.4)
+    """From the bottom of the screen to its top."""
+    probe: Positive = 1.0
+    """The probe's attenuation: 1 for a plain cable."""
+
+    def show_channels(self, inputs: int, offset_v: float) -> None:
+        for channel in range(1, inputs + 1):
+            shown = int(channel in self.channels)
+            self.fix(f"display_{channel}", f":CHAN{channel}:DISP", shown, reads=shown)
+        for channel in self.channels:
+            self.fix(f"probe_{channel}", f":CHAN{channel}:PROB", self.probe, reads=self.probe)
+            self.fix(f"coupling_{channel}", f":CHAN{channel}:COUP", "DC", reads="DC")
+            self.fix(f"scale_v_{channel}", f":CHAN{channel}:SCAL", (self.range_v[1] - self.range_v[0]) / 8)
+            self.fix(f"offset_v_{channel}", f":CHAN{channel}:OFFS", offset_v)
+
+    def preamble(self, channel: int, data_format: int) -> Preamble:
+        self.link.write(f":WAV:SOUR CHAN{channel}")
+        preamble = Preamble(*self.numbers(self.ask(":WAV:PRE?"), len(Preamble._fields)).tolist())
+        if preamble.format != data_format or min(preamble.points, preamble.x_increment, preamble.y_increment) <= 0:
+            raise self.link.distrust(f"channel {channel} has no record in the format that was set: {preamble}")
+        return preamble
+
+    def records_s(self, repeats: int, points: int, record_s: float) -> float:
+        return math.ceil(repeats / points) * (record_s + 0.2 + self.width * (0.05 + 2e-6 * points))

@@ -1,0 +1,163 @@
+"""The Keithley 2400 SourceMeter: a source, and a detector of the quantity that it does not source."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, PrivateAttr, model_validator
+
+from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.errors import DeviceError, InputError
+from hwnoise.core.settings import Positive
+from hwnoise.drivers.links import Dialect
+from hwnoise.drivers.parts import ANY_CASE, Burst, Detector, Part, now_s
+from hwnoise.drivers.wired import TERMINATORS, Channels, Scpi, ScpiOutputs, Terminator, scpi_number
+
+_LARGEST = {"VOLT": 210.0, "CURR": 1.05}
+_UNITS = {"VOLT": "V", "CURR": "A"}
+_MEMORY = 2500
+_READING_BYTES = 3 * 14
+# Over range, in compliance, and in range compliance. Such a reading looks like any other.
+_OVERLOAD_BITS = 1 | 1 << 3 | 1 << 16
+
+
+class _Keithley2400(Scpi):
+    driver: ClassVar[str] = "keithley_2400"
+    known_channels = range(1, 2)
+
+    channels: Channels = (1,)
+    terminator: Terminator | None = None
+    """Of commands. None: CR on a serial line, else LF."""
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(
+            terminator=TERMINATORS[self.terminator or ("cr" if self.is_serial else "lf")],
+            identity=r"^keithley[^,]*,\s*MODEL 240[01]\b",
+            serial_abort=b"\x03",
+        )
+
+
+class Keithley2400Source(_Keithley2400, ScpiOutputs):
+    mode: Annotated[Literal["voltage", "current"], ANY_CASE]
+    compliance: Positive
+    """In A when it sources voltage, and in V when it sources current."""
+
+    @model_validator(mode="after")
+    def _check_compliance(self) -> Self:
+        if self.compliance > _LARGEST[self.sensed]:
+            raise InputError(f"compliance is in {_UNITS[self.sensed]}, and at most {_LARGEST[self.sensed]}")
+        return self
+
+    @property
+    def sourced(self) -> str:
+        return "VOLT" if self.mode == "voltage" else "CURR"
+
+    @property
+    def sensed(self) -> str:
+        return "CURR" if self.mode == "voltage" else "VOLT"
+
+    @property
+    def unit(self) -> str:
+        return _UNITS[self.sourced]
+
+    @property
+    def off_level(self) -> float:
+        return 0.0
+
+    def reach(self) -> tuple[float, float]:
+        return -_LARGEST[self.sourced], _LARGEST[self.sourced]
+
+    def configure(self) -> None:
+        self.link.write(":ABOR")
+        on, source = self.flag(":OUTP?"), f":SOUR:{self.sourced}"
+        if on and not (
+            self.ask(":SOUR:FUNC?").startswith(self.sourced) and self.ask(f"{source}:MODE?").startswith("FIX")
+        ):
+            self.stop_other_use(0, f"does not source a fixed {self.mode}")
+            on = False
+        if not on:
+            # The level of 0 lets any range be chosen, whatever level was left behind.
+            self.command(f":SOUR:FUNC {self.sourced}", f"{source}:MODE FIX", f"{source}:LEV 0")
+        self.watch("function", ":SOUR:FUNC?", reads=f"{self.sourced}.*")
+        self.fix("compliance", f":SENS:{self.sensed}:PROT", self.compliance, reads=self.compliance)
+        if widest := np.abs([*self.bounds(), self.read_levels()]).max():
+            self.fix("source_range", f"{source}:RANG", widest)
+
+    def level_command(self, channel: int, level: float) -> str:
+        return f":SOUR:{self.sourced}:LEV {scpi_number(level)}"
+
+    def write_blind(self, levels: FloatArray) -> None:
+        self.link.send_blind([":ABOR"])  # a burst in progress would hold the level back
+        super().write_blind(levels)
+
+    def read_levels(self) -> FloatArray:
+        return np.array([self.number(f":SOUR:{self.sourced}:LEV?")])
+
+    def read_enabled(self) -> BoolArray:
+        return np.array([self.flag(":OUTP?")])
+
+    def switch(self, index: int, on: bool) -> None:
+        self.command(":OUTP ON" if on else ":OUTP OFF")
+
+
+class Keithley2400Detector(_Keithley2400, Detector):
+    range: Positive | None = None
+    """In the unit that it reads. None: the source's compliance."""
+    nplc: Annotated[float, Field(ge=0.01, le=10)] = 0.1
+    """The integration time, in cycles of the mains."""
+    _source: Keithley2400Source = PrivateAttr()
+
+    def check_beside(self, others: list[Part]) -> None:
+        super().check_beside(others)
+        sources = [other for other in others if isinstance(other, Keithley2400Source) and self.shares_instrument(other)]
+        if not sources:
+            raise InputError(
+                f"{self.label} measures only while its output is on: "
+                "add a [[source]] with the same address, with hold = 0.0 for no bias"
+            )
+        self._source = sources[0]
+        if self.range is not None and self.range > self._source.compliance:
+            raise InputError(f"range = {self.range} of {self.label} is above its source's compliance")
+
+    @property
+    def unit(self) -> str:
+        return _UNITS[self._source.sensed]
+
+    @property
+    def integration_s(self) -> float:
+        return self.nplc / self.watched_number("line_hz")
+
+    def configure(self) -> None:
+        # :CONF and :MEAS? would switch the output on and reset the compliance, so neither is used.
+        sensed = self._source.sensed
+        self.command(f':SENS:FUNC "{sensed}"', ":FORM:DATA ASC", ":ARM:COUN 1")
+        self.watch("line_hz", ":SYST:LFR?")
+        self.fix("nplc", f":SENS:{sensed}:NPLC", self.nplc, reads=self.nplc)
+        self.fix("range", f":SENS:{sensed}:RANG", self.range or self._source.compliance)
+        self.fix("filter", ":SENS:AVER", "OFF", reads=0)
+        self.fix("elements", ":FORM:ELEM", f"{sensed},TIME,STAT")
+
+    def burst(self, most: int) -> Burst:
+        # Nothing is heard from it during a burst, so a few seconds' worth keeps Ctrl-C prompt.
+        count = min(most, _MEMORY, max(1, int(10 / self.duration_s(1))))
+        self.command(f":TRIG:COUN {count}")
+        if not self.flag(":OUTP?"):
+            raise DeviceError(f"{self.label}: its output has gone off. Was it restarted?")
+        started_s = now_s()
+        reply = self.link.query(":READ?", busy_s=count * self._reading_s, reply_bytes=count * _READING_BYTES)
+        values, stamps_s, status = self.numbers(reply, 3 * count).reshape(count, 3).T
+        if not np.all((status >= 0) & (status < 1 << 24) & (status % 1 == 0)):
+            raise self.link.distrust("its status words are not 24-bit numbers")
+        overloaded = status.astype(np.int64) & _OVERLOAD_BITS != 0
+        readings = np.where(overloaded, np.copysign(np.inf, values), self.marked(values))
+        if np.any(np.diff(stamps_s) < 0):  # its timer has wrapped around
+            return Burst.evenly(readings[:, None], started_s, self.integration_s)
+        return Burst(readings[:, None], started_s + (stamps_s - stamps_s[0]))
+
+    @property
+    def _reading_s(self) -> float:
+        return 3 * self.nplc / 50 + 3e-3  # with auto zero, a reading takes three conversions
+
+    def duration_s(self, repeats: int) -> float:
+        bytes_per_s = (self.baud or self.dialect.baud) / 10 if self.is_serial else 1e5
+        return repeats * (self._reading_s + _READING_BYTES / bytes_per_s)

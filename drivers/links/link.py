@@ -1,0 +1,235 @@
+"""Commands and replies over a transport, kept in step."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hwnoise.core.errors import DeviceError, HwnoiseError
+from hwnoise.drivers.links.inbox import Inbox
+from hwnoise.drivers.links.transports import LinkError, Port, Transport
+
+_BOOT_S = 3.0
+_QUIET_S = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """How a kind of instrument talks. Its replies may end in any run of CR and LF."""
+
+    terminator: str = "\n"
+    identity_query: str | None = "*IDN?"
+    identity: str = "."
+    """A regular expression that the identity must hold, in any letter case."""
+    block_trailer: bytes = b"\n"
+    baud: int = 9600
+    serial_abort: bytes = b""
+    """What makes it drop a pending reply on a serial line."""
+    device_clear: bool = True
+    alarm: Callable[[str], str | None] | None = None
+    """Explains a line that reports a fault, for an instrument that sends those unasked."""
+
+
+class Link:
+    """One instrument's connection. After any failed or interrupted exchange it gets back in step before the next.
+
+    It never repeats a command by itself.
+    """
+
+    def __init__(self, transport: Transport, dialect: Dialect, timeout_s: float) -> None:
+        self.identity: str | None = None
+        self.timeout_s = timeout_s
+        self._transport, self._dialect = transport, dialect
+        self._inbox = Inbox(transport, timeout_s)
+        self._lock = threading.RLock()
+        self._connected = self._in_step = False
+
+    def open(self) -> None:
+        """Connect, and check what is there: that a connection opens proves nothing."""
+        with self._exchange("opening", recover=False):
+            try:
+                self._reconnect()
+                if self._transport.is_serial:
+                    self._inbox.drain(_QUIET_S)
+                if self._dialect.identity_query:
+                    self.identity = self._identify(self._dialect.identity_query)
+            except BaseException:
+                self.close()
+                raise
+            self._in_step = True
+
+    def close(self) -> None:
+        with self._lock:
+            self._in_step = False
+            if self._connected:
+                self._connected = False
+                with suppress(Exception):
+                    self._transport.close()
+
+    def write(self, command: str) -> None:
+        with self._exchange(command):
+            self._send(command)
+
+    def query(self, command: str, *, busy_s: float = 0.0, reply_bytes: int = 0) -> str:
+        """One line. `busy_s` and `reply_bytes` say how long the instrument may work and how much it may send."""
+        return self.query_lines(command, 1, busy_s=busy_s, reply_bytes=reply_bytes)[0]
+
+    def query_lines(
+        self, command: str, count: int, *, busy_s: float = 0.0, reply_bytes: int = 0, skip: str | None = None
+    ) -> list[str]:
+        """`count` lines, not counting any that equal `skip`."""
+        with self._exchange(command):
+            self._ask(command, busy_s, reply_bytes)
+            lines: list[str] = []
+            while len(lines) < count:
+                # An identity here is the late answer to an earlier attempt to get in step.
+                if (line := self._line()) not in (skip, self.identity):
+                    lines.append(line)
+            return lines
+
+    def query_until_quiet(self, command: str, quiet_s: float) -> list[str]:
+        """A reply of several lines that has no end mark."""
+        with self._exchange(command):
+            lines = [self.query(command)]
+            while self._inbox.has_text(quiet_s):
+                lines.append(self._line())
+            return lines
+
+    def query_block(self, command: str, dtype: DTypeLike, most: int) -> NDArray[Any]:
+        """An IEEE 488.2 block of at most `most` values."""
+        size = np.dtype(dtype).itemsize
+        with self._exchange(command):
+            self._ask(command, 0.0, most * size)
+            payload = self._inbox.block(most * size, self._dialect.block_trailer)
+            if payload.size % size:
+                raise LinkError(f"a block of {payload.size} bytes cannot hold values of {size} bytes")
+            return payload.view(dtype)
+
+    def send_blind(self, commands: Sequence[str]) -> None:
+        """Send without waiting for anything, even when out of step: for making an output safe."""
+        with self._exchange("; ".join(commands), recover=False):
+            self._in_step = False
+            if not self._connected:
+                self._reconnect()
+            for command in commands:
+                self._send(command)
+
+    def distrust(self, cause: str) -> LinkError:
+        """The error to raise for a reply that makes no sense. The link counts as out of step."""
+        self._in_step = False
+        return LinkError(f"{self._transport.description}: {cause}")
+
+    @contextmanager
+    def _exchange(self, what: str, *, recover: bool = True) -> Iterator[None]:
+        with self._lock:
+            try:
+                if recover and not self._in_step:
+                    self._get_in_step()
+                yield
+            except BaseException as error:
+                self._in_step = False
+                if isinstance(error, HwnoiseError):
+                    if self._transport.description in str(error):
+                        raise
+                    kind = type(error)
+                elif isinstance(error, Exception):
+                    kind = LinkError
+                    self.close()
+                else:
+                    raise
+                ending = f"commands end in {self._dialect.terminator!r}"
+                raise kind(f"{self._transport.description} ({ending}), {what!r:.80}: {error}") from error
+
+    def _reconnect(self) -> None:
+        self.close()
+        self._inbox.forget()
+        self._transport.open()
+        self._connected = True
+
+    def _send(self, command: str) -> None:
+        self._transport.send((command + self._dialect.terminator).encode("ascii"))
+
+    def _ask(self, command: str, busy_s: float, reply_bytes: int) -> None:
+        if self._inbox.has_text(0):
+            self._inbox.expect(0, 0)
+            raise LinkError(f"{self._line()!r:.60} arrived unasked")
+        self._send(command)
+        self._inbox.expect(busy_s, reply_bytes)
+
+    def _line(self) -> str:
+        line = self._inbox.line()
+        if self._dialect.alarm and (fault := self._dialect.alarm(line)):
+            raise DeviceError(fault)
+        return line
+
+    def _identify(self, query: str) -> str:
+        # A serial device may be booting, since opening its port can reset it.
+        patience = time.monotonic() + _BOOT_S * self._transport.is_serial
+        while True:
+            try:
+                self._send(query)
+                self._inbox.expect(0, 0, timeout_s=1.0 if time.monotonic() < patience else None)
+                if re.search(self._dialect.identity, identity := self._inbox.line(), re.IGNORECASE):
+                    return identity
+                raise LinkError(f"it identifies as {identity!r:.100}, which does not match {self._dialect.identity}")
+            except LinkError:
+                if time.monotonic() >= patience:
+                    raise
+                self._inbox.drain(_QUIET_S)
+
+    def _get_in_step(self) -> None:
+        # The old connection comes first: commands sent on a new one could overtake those still queued on it.
+        if self._connected and (self.identity or self._transport.is_serial):
+            try:
+                if self._dialect.device_clear:
+                    self._transport.clear()
+                self._find_marker()
+            except LinkError:
+                if self._transport.is_serial:
+                    raise
+            except Exception:
+                self.close()
+        if not self._in_step:
+            self._reconnect()
+            self._find_marker()
+
+    def _find_marker(self) -> None:
+        """Discards input up to the identity, the one reply that cannot be mistaken for another."""
+        if self._transport.is_serial:
+            if self._dialect.serial_abort:
+                self._transport.send(self._dialect.serial_abort)
+            self._inbox.drain(_QUIET_S if self.identity else self.timeout_s)
+        if self.identity and self._dialect.identity_query:
+            self._send(self._dialect.identity_query)
+            self._inbox.expect(0, 0)
+            self._inbox.skip_past(self.identity.encode())
+        self._in_step = True
+
+
+class Links:
+    """The open links of one bench. Drivers with the same address share one."""
+
+    def __init__(self, transport: Callable[[Port, int], Transport] = Port.transport) -> None:
+        self._transport = transport
+        self._open: dict[str, Link] = {}
+
+    def get(self, port: Port, dialect: Dialect) -> Link:
+        if (link := self._open.get(port.endpoint)) is None:
+            link = Link(self._transport(port, dialect.baud), dialect, port.timeout_s)
+            link.open()
+            self._open[port.endpoint] = link
+        elif link.identity and not re.search(dialect.identity, link.identity, re.IGNORECASE):
+            raise DeviceError(
+                f"{port.address} identifies as {link.identity!r}, which does not match {dialect.identity}"
+            )
+        return link
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
