@@ -1,0 +1,70 @@
+"""Virtual twins of the instruments in a bench file."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import tomlkit
+
+from hwnoise.benchfile.devices import BenchFile
+from hwnoise.core.errors import FileError, InputError
+from hwnoise.drivers import Keysight33500, RedPitayaSource, Source, Wired
+from hwnoise.emulator.virtual import DRIVERS, TwinSpec, VirtualLab
+from hwnoise.io.atomic import PathLike, write_text
+
+_NOTICE = "# Written by `hwnoise serve`. It works for as long as that command runs.\n"
+
+
+class VirtualBench:
+    """Inside its `with` block the twins listen on loopback, and `write` gives a bench file that points at them."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._file = BenchFile(path)
+        bench = self._file.bench()
+        self.parts: list[Wired] = []
+        for role, parts in (("source", bench.sources), ("detector", bench.detectors)):
+            for index, part in enumerate(parts):
+                with self._file.document.blaming(role, index):
+                    # Left as it is, its table would send the virtual bench to a real instrument.
+                    if not (isinstance(part, Wired) and part.driver in DRIVERS):
+                        raise InputError(f"driver {part.driver!r} has no virtual twin. These do: {', '.join(DRIVERS)}")
+                self.parts.append(part)
+        self._names = {part.endpoint: part.address for part in reversed(self.parts)}
+        with self._file.document.blaming():
+            self.lab = VirtualLab(map(self._spec, self.parts), self._file.noise, self._file.emulator.seed)
+
+    def __enter__(self) -> Self:
+        self.lab.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.lab.__exit__(*exception)
+
+    def address(self, part: Wired) -> str:
+        return self.lab.address(self._names[part.endpoint])
+
+    def write(self, path: PathLike) -> None:
+        """Only a file that this wrote before is replaced."""
+        if Path(path).is_file() and Path(path).read_bytes()[:30] not in (b"", _NOTICE.encode()[:30]):
+            raise FileError(f"{path} exists, and is not a virtual bench file: choose another name")
+        sections, addresses = self._file.sections, map(self.address, self.parts)
+        tables = self._file.document.tables | {"virtual": True}
+        for role, given in (("source", sections.source), ("detector", sections.detector)):
+            tables[role] = [table | {"address": next(addresses)} for table in given]
+        write_text(path, _NOTICE + tomlkit.dumps(tables))
+
+    def _spec(self, part: Wired) -> TwinSpec:
+        address = self._names[part.endpoint]
+        if not isinstance(part, Source):
+            return TwinSpec(driver=part.driver, role="detector", address=address, channels=part.channels)
+        on_header = isinstance(part, RedPitayaSource) and part.outputs == "slow"
+        return TwinSpec(
+            driver=part.driver,
+            role="source",
+            address=address,
+            channels=[f"AOUT{channel}" for channel in part.channels] if on_header else part.channels,
+            limits=np.stack(part.bounds(), axis=1),
+            hold=part.hold if part.scan is None else part.scan[0],
+            dark=part.dark,
+            load_ohms=part.load if isinstance(part, Keysight33500) and part.load != "high_z" else None,
+        )
