@@ -11,11 +11,12 @@ from numba import njit
 from numpy import float32, int32, uint32, uint64
 from numpy.typing import NDArray
 
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import FloatArray, IntArray
 
 _LANES = 64
 _BLOCK = 4 * _LANES
 _CHUNK = 4096  # draws made at once: they stay in the first-level cache
+TIED_REACH = 8.0  # beyond any draw
 
 Words = tuple[uint32, uint32, uint32, uint32]
 
@@ -137,3 +138,70 @@ def relax(level: FloatArray, decay: float, weight: float, inputs: FloatArray, ou
         for column in range(inputs.shape[1]):
             level[column] = decay * level[column] + weight * inputs[step, column]
             out[step, column] = level[column]
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+def fill_maxima(
+    key: int,
+    stream: int,
+    first_shot: int,
+    signal: NDArray[float32],
+    members: IntArray,
+    tile_of: IntArray,
+    gains: NDArray[float32],
+    offsets: NDArray[float32],
+    private: NDArray[float32],
+    tied: NDArray[float32],
+    reach: float,
+    out: NDArray[float32],
+) -> None:
+    """The largest noisy signal in each window of `members` (place, window), as (window, sample × repeat).
+
+    `gains` and `offsets` are (sample, tile, repeat). Most draws can be spared: a neuron that lies `reach` deviations
+    below another cannot win, and equal neurons need one draw, which `tied` turns into their maximum. That table
+    holds a value and a rise for each of its even steps over ±`TIED_REACH`.
+    """
+    samples, tiles, repeats = gains.shape
+    places, windows = members.shape
+    scratch = np.empty(_CHUNK + repeats + 2 * _BLOCK, float32)
+    least, most = np.empty(tiles, float32), np.empty(tiles, float32)
+    lanes, density = uint64(repeats), float32(tied.shape[1] / (2 * TIED_REACH))
+    for sample in range(samples):
+        clean, gain, offset, base = signal[sample], gains[sample], offsets[sample], uint64(sample * repeats)
+        for tile in range(tiles):
+            least[tile] = most[tile] = gain[tile, 0]
+            for lane in range(lanes):
+                least[tile], most[tile] = min(least[tile], gain[tile, lane]), max(most[tile], gain[tile, lane])
+        position, draws, used = (first_shot + sample * repeats) * signal.shape[1], scratch[:0], 0
+        for window in range(uint64(windows)):
+            leader, equal = members[0, window], True
+            for place in range(1, places):
+                other = members[place, window]
+                equal &= clean[other] == clean[leader] and tile_of[other] == tile_of[leader]
+                for term in range(3):
+                    equal &= private[term, other] == private[term, leader]
+                leader = other if clean[other] > clean[leader] else leader
+            for lane in range(lanes):
+                out[window, base + lane] = -np.inf
+            for place in range(1 if equal else places):
+                neuron = members[place, window]
+                x, top, home = clean[neuron], clean[leader], tile_of[neuron]
+                steady, growing = private[0, neuron] + private[2, neuron] * abs(x), private[1, neuron] * x * x
+                both = steady + private[0, leader] + private[2, leader] * abs(top)
+                both += (growing + private[1, leader] * top * top) * most[home] * most[home]
+                if home == tile_of[leader] and least[home] > 0 and least[home] * (top - x) > reach * np.sqrt(both):
+                    continue
+                if used + repeats > len(draws):
+                    position += used
+                    draws, used = _draw(key, stream, position, max(_CHUNK, repeats), scratch), 0
+                start = uint64(used)
+                used += repeats
+                if equal:
+                    for lane in range(lanes):
+                        at = (draws[start + lane] + float32(TIED_REACH)) * density
+                        knot = uint32(at)
+                        draws[start + lane] = tied[0, knot] + (at - float32(knot)) * tied[1, knot]
+                for lane in range(lanes):
+                    g = gain[home, lane]
+                    value = g * x + offset[home, lane] + np.sqrt(steady + growing * g * g) * draws[start + lane]
+                    out[window, base + lane] = max(out[window, base + lane], value)

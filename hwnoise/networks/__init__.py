@@ -7,8 +7,12 @@ from hwnoise.networks.layers import Analog, Dense, Flatten, Gradients, Layer
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import Outputs
 from hwnoise.networks.placement import Placement, place
+from hwnoise.networks.prediction import predict
+from hwnoise.networks.reservoir import EchoStateNetwork, mackey_glass
 from hwnoise.networks.simulation import simulate
+from hwnoise.networks.statistics import WeightStatistics, weight_statistics
 from hwnoise.networks.storage import load_network
+from hwnoise.networks.training import DivergedError, train
 
 __all__ = [
     "Activation",
@@ -16,6 +20,8 @@ __all__ = [
     "AnalogStep",
     "Conv2d",
     "Dense",
+    "DivergedError",
+    "EchoStateNetwork",
     "Flatten",
     "Gradients",
     "Layer",
@@ -27,7 +33,12 @@ __all__ = [
     "ReLU",
     "Sigmoid",
     "Tanh",
+    "WeightStatistics",
     "load_network",
+    "mackey_glass",
     "place",
+    "predict",
     "simulate",
+    "train",
+    "weight_statistics",
 ]

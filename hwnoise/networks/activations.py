@@ -24,7 +24,7 @@ class Expansion(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Activation(Layer):
+class Activation(Layer, abstract=True):
     def slope(self, outputs: FloatArray) -> FloatArray:
         raise NotImplementedError
 

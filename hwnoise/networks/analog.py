@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -45,12 +45,12 @@ class AnalogStep:
         units = np.array([[placement.scale**2], [1.0], [abs(placement.scale)]])
         self.private = np.take(np.array(noise.private_variances(placement.channels)) / units, placement.channel_of, 1)
         """The three rows of `PrivateVariances` for each neuron, for the signal x = activation + `placement.shift`."""
-        self._private = {np.dtype(dtype): self.private.astype(dtype) for dtype in (np.float32, np.float64)}
+        self._private: dict[object, FloatArray] = {np.dtype(kind): self.private.astype(kind) for kind in "fd"}
 
     @functools.cached_property
     def structure(self) -> list[tuple[bool, "csr_array[np.float64]"]]:
         """For each part: whether it follows the signal, and its mixing (neuron, source) over all tiles."""
-        parts = []
+        parts: list[tuple[bool, Any]] = []
         for part in self.noise.structure:
             from scipy.sparse import block_diag, csr_array
 
@@ -72,6 +72,43 @@ class AnalogStep:
             return None
         signals = np.array(self.noise.clip)[:, None] - self._dark
         return np.sort(signals / self.placement.scale - self.placement.shift, axis=0)
+
+    def private_variance(self, signal: FloatArray, gain: float | FloatArray) -> FloatArray:
+        """Given the gain, for signals as (row, neuron)."""
+        additive, multiplicative, shot = self.private
+        return np.asarray(additive + multiplicative * (gain * signal) ** 2 + shot * np.abs(signal))
+
+    def deviation(self, activations: FloatArray) -> FloatArray:
+        """Of each value (row, neuron), without drive noise and readout; too high rather than too low in the tails."""
+        x = activations + self.placement.shift
+        total = self.private_variance(x, 1 + 3 * self.gain_deviation)
+        total += self.offset_deviation**2 + (self.gain_deviation * x) ** 2
+        for follows_signal, mixing in self.structure:
+            total += (mixing**2).sum(axis=1) * (x**2 if follows_signal else 1.0)
+        return np.sqrt(total)
+
+    def may_clip(self, activations: FloatArray) -> bool:
+        """Whether noise can take any of these (row, neuron) to an end of the detector's range."""
+        if self.readable is None:
+            return False
+        reach = 6 * self.deviation(activations)
+        return bool(np.any((activations - reach < self.readable[0]) | (activations + reach > self.readable[1])))
+
+    def drive_loadings(self, activations: FloatArray, matrix: FloatArray) -> FloatArray:
+        """What one deviation of each drive's noise adds to `activations @ matrix`, as (row, tile × drive, output)."""
+        from scipy.sparse import csr_array
+
+        noise, placement, outputs = self.noise, self.placement, matrix.shape[1]
+        idle = placement.tiles * placement.channels - placement.neurons
+        weights = np.pad(matrix.T, ((0, 0), (0, idle))).reshape(outputs, placement.tiles, placement.channels)
+        if noise.crosstalk is not None:
+            weights = weights @ noise.crosstalk if noise.crosstalk.ndim else noise.mix(weights)
+        deviation = noise.drive_deviation(placement.to_signals(activations)) / placement.scale
+        by_channel = deviation.transpose(2, 0, 1)[..., None] * weights.T[:, None]
+        feeds = noise.drive_of_channel(placement.channels)
+        gather = csr_array((np.ones(len(feeds)), (feeds, np.arange(len(feeds)))))
+        by_drive = (gather @ by_channel.reshape(len(feeds), -1)).reshape(-1, *by_channel.shape[1:])
+        return np.asarray(by_drive.swapaxes(0, 1).reshape(len(activations), -1, outputs))
 
     def forward(self, activations: FloatArray, first_shot: int, *, repeats: int = 1, slopes: bool = False) -> Passed:
         """`repeats` noisy rows for each row of `activations` (row, ...), which take the shots from `first_shot` on."""

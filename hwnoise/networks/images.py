@@ -57,7 +57,7 @@ class Conv2d(Weighted):
         down, across, top, left = self._steps()
         if top or left:
             inputs = np.pad(inputs, ((0, 0), (0, 0), (top, top), (left, left)))
-        windows = sliding_window_view(inputs, self.w.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+        windows = sliding_window_view(inputs, self.w.shape[2:], axis=(2, 3))
         windows = windows[:, :, ::down, ::across].transpose(0, 1, 4, 5, 2, 3)
         return np.ascontiguousarray(windows).reshape(len(inputs), self.w[0].size, -1)
 
@@ -89,7 +89,7 @@ class Conv2d(Weighted):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pool(Layer):
+class Pool(Layer, abstract=True):
     """Reduces windows that do not overlap. Rows and columns that fill no window are dropped, as in PyTorch."""
 
     size: Pair = 2

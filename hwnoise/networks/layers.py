@@ -28,8 +28,9 @@ class Layer:
     """Whether `forward` is a matrix product plus a constant, so that noise passes through it exactly."""
     kinds: ClassVar[dict[str, type["Layer"]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        Layer.kinds.setdefault(cls.__name__, cls)
+    def __init_subclass__(cls, *, abstract: bool = False) -> None:
+        if not abstract:
+            Layer.kinds[cls.__name__] = cls
 
     def output_shape(self, shape: Shape) -> Shape:
         """The shape of one sample's output. Raises `InputError` if the layer cannot take `shape`."""
@@ -66,7 +67,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Weighted(Layer):
+class Weighted(Layer, abstract=True):
     w: FloatArray
     b: FloatArray | None = None
 

@@ -35,6 +35,18 @@ class Distribution:
     method: Method
     clipped: float
 
+    def known_variance(self) -> FloatArray:
+        if self.variance is None:
+            raise InputError("one repeat gives no variance: ask for at least 2")
+        return self.variance
+
+
+class Reruns(NamedTuple):
+    """The same job under another model. All models meet the same random numbers, so their differences are precise."""
+
+    variance: Callable[[NoiseModel], FloatArray]
+    votes: Callable[[NoiseModel], Votes]
+
 
 class Bounds(NamedTuple):
     low: FloatArray
@@ -44,20 +56,19 @@ class Bounds(NamedTuple):
 class Outputs:
     """The result of `predict` and `simulate`.
 
-    `rerun` gives the distribution under another model, on the same random numbers. It is called only when an interval
-    is asked for, and only if `noise` is a `Calibration` or its split is unknown.
+    `reruns` are made only when an interval is asked for, and only for a `Calibration` or an unknown split.
     """
 
     def __init__(
         self,
         distribution: Distribution,
         noise: NoiseModel | Calibration | None = None,
-        rerun: Callable[[NoiseModel], Distribution] | None = None,
+        reruns: Reruns | None = None,
     ) -> None:
         if not all(np.isfinite(part).all() for part in (distribution.mean, distribution.variance) if part is not None):
             raise InputError("the outputs overflow: the weights, x or the noise are far too large")
         self._distribution, self._noise = distribution, noise
-        self._rerun = functools.cache(rerun) if rerun else None
+        self._reruns = Reruns(functools.cache(reruns.variance), functools.cache(reruns.votes)) if reruns else None
         self.mean = distribution.mean
         """(sample, output)."""
         self.method = distribution.method
@@ -72,11 +83,11 @@ class Outputs:
     @property
     def variance(self) -> FloatArray:
         """Of one shot, as (sample, output); with ddof=1 where it was sampled."""
-        return _variance(self._distribution)
+        return self._distribution.known_variance()
 
     def variance_bounds(self) -> Bounds:
         """How far the calibration's 95% uncertainty and an unknown split let `variance` move."""
-        below, above = self._reach(_variance, 0.0)
+        below, above = self._reach(lambda reruns, model: reruns.variance(model), 0.0)
         return Bounds(np.maximum(self.variance - below, 0.0), self.variance + above)
 
     def accuracy(self, labels: ArrayLike) -> Estimate:
@@ -91,23 +102,25 @@ class Outputs:
         # One shot cannot show which samples are in doubt, so all count as equally so.
         spread = np.mean(right * (1 - right)) / (shots - 1) if shots > 1 else value * (1 - value)
         error = max(Z_95 * math.sqrt(spread / len(right)), 3 / (shots * len(right)))
-        below, above = self._reach(lambda other: other.votes().shares[chosen].mean(keepdims=True), error)
+        below, above = self._reach(lambda reruns, model: reruns.votes(model).shares[chosen].mean(keepdims=True), error)
         return Estimate(value, max(value - below.item(), 0.0), min(value + above.item(), 1.0))
 
-    def _reach(self, measure: Callable[[Distribution], FloatArray], error: float) -> tuple[FloatArray, FloatArray]:
+    def _reach(
+        self, measure: Callable[[Reruns, NoiseModel], FloatArray], error: float
+    ) -> tuple[FloatArray, FloatArray]:
         """How far below and above its value the interval of a measure ends."""
-        noise, rerun = self._noise, self._rerun
+        noise, reruns = self._noise, self._reruns
         axes = noise.error_axes() if isinstance(noise, Calibration) else []
-        if noise is None or rerun is None or (not axes and noise_of(noise).split_known):
+        if noise is None or reruns is None or (not axes and noise_of(noise).split_known):
             return np.array(error), np.array(error)
         extremes = noise_of(noise).extremes()
-        centre = measure(rerun(extremes[0]))
+        centre = measure(reruns, extremes[0])
         belows, aboves = [], []
         for index, extreme in enumerate(extremes):
-            value = measure(rerun(extreme))
+            value = measure(reruns, extreme)
             below = above = np.full_like(value, error**2)
             for ends in axes:
-                changes = np.array([measure(rerun(end.extremes()[index])) - value for end in ends])
+                changes = np.array([measure(reruns, end.extremes()[index]) - value for end in ends])
                 below, above = below + changes.min(axis=0, initial=0) ** 2, above + changes.max(axis=0, initial=0) ** 2
             belows.append(centre - value + np.sqrt(below))
             aboves.append(value - centre + np.sqrt(above))
@@ -116,12 +129,6 @@ class Outputs:
     def __repr__(self) -> str:
         clipped = f", {100 * self.clipped:.2g}% of analog values clipped" if self.clipped else ""
         return f"Outputs({len(self.mean)} samples × {self.mean.shape[1]} outputs, {self.method}{clipped})"
-
-
-def _variance(distribution: Distribution) -> FloatArray:
-    if distribution.variance is None:
-        raise InputError("one repeat gives no variance: ask for at least 2")
-    return distribution.variance
 
 
 def checked_labels(labels: ArrayLike, samples: int, outputs: int) -> IntArray:

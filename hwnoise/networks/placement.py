@@ -110,4 +110,4 @@ class Placement:
 
     def to_activations(self, signals: FloatArray) -> FloatArray:
         """The inverse of `to_signals`."""
-        return signals.reshape(len(signals), -1)[:, : self.neurons] / self.scale - self.shift
+        return np.asarray(signals.reshape(len(signals), -1)[:, : self.neurons] / self.scale - self.shift)

@@ -1,6 +1,7 @@
 """Networks as `.npz` files: a JSON header that lists the layers, and one array for each parameter."""
 
 import json
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,15 @@ _FORMAT, _FORMAT_VERSION = "hwnoise-network", 1
 
 
 def write_network(net: Network, path: PathLike) -> None:
-    layers, arrays = [], {}
+    layers = []
+    arrays: dict[str, Any] = {}
     for index, layer in enumerate(net.layers):
         settings = {name: value for name, value in layer.named_fields().items() if name not in layer.parameters}
         layers.append({"kind": type(layer).__name__, "settings": settings, "arrays": list(layer.parameters)})
         arrays |= {f"{index}.{name}": array for name, array in layer.parameters.items()}
     header = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, "layers": layers}, default=int)
     with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, header=np.array(header), **arrays)  # type: ignore[arg-type]
+        np.savez(file, header=np.array(header), **arrays)
 
 
 def load_network(path: PathLike) -> Network:
@@ -38,7 +40,10 @@ def load_network(path: PathLike) -> Network:
             if entry["kind"] not in Layer.kinds:
                 raise FileError(f"layer {index} of {path} is of the unknown kind {entry['kind']!r:.60}")
             parameters = {name: arrays[f"{index}.{name}"] for name in entry["arrays"]}
-            layers.append(Layer.kinds[entry["kind"]](**entry["settings"], **parameters))
+            settings = {
+                name: tuple(item) if isinstance(item, list) else item for name, item in entry["settings"].items()
+            }
+            layers.append(Layer.kinds[entry["kind"]](**settings, **parameters))
         return Network(layers)
     except KeyError as error:
         raise FileError(f"{path} is damaged: {error} is missing") from error

@@ -1,0 +1,58 @@
+"""A placed network, its inputs and one noise model: what `simulate` and `predict` both start from."""
+
+import math
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.noise import NoiseModel
+from hwnoise.networks.analog import AnalogStep
+from hwnoise.networks.blocks import map_blocks
+from hwnoise.networks.network import Network, forward, widest
+
+
+class Scenario:
+    def __init__(self, net: Network, inputs: FloatArray, noise: NoiseModel, key: int) -> None:
+        self.net, self.inputs, self.noise, self.key = net, inputs, noise, key
+        self.shapes = net.shapes(inputs.shape[1:])
+        self.sizes = [math.prod(shape) for shape in self.shapes]
+        self.steps = {i: AnalogStep(layer, self.sizes[i], noise, rng=[key, i]) for i, layer in net.analog.items()}
+        self.first = min(self.steps)
+        """The index of the first analog layer. All before it is clean."""
+        self.step = self.steps[self.first]
+        self.clean_values = widest(self.shapes[: self.first + 1])
+        self.analog_values = len(inputs) * sum(self.sizes[index] for index in self.steps)
+
+    def under(self, noise: NoiseModel) -> "Scenario":
+        return Scenario(self.net, self.inputs, noise, self.key)
+
+    def thinned(self, samples: int) -> "Scenario":
+        """At most this many of the samples, evenly spaced."""
+        return Scenario(self.net, self.inputs[:: math.ceil(len(self.inputs) / samples)], self.noise, self.key)
+
+    def activations(self, block: slice, dtype: type[np.floating]) -> tuple[FloatArray, int]:
+        """What reaches the first analog layer (sample, neuron), held within its range; and how many were beyond it."""
+        batch = forward(self.net.layers[: self.first], self.inputs[block].astype(dtype, copy=False))
+        return self.step.placement.within_range(batch.reshape(len(batch), -1))
+
+    def may_clip(self) -> bool:
+        """Whether noise in the first analog layer can reach an end of the detector's range."""
+        return self.noise.clip is not None and any(
+            map_blocks(
+                lambda block: self.step.may_clip(self.activations(block, np.float64)[0]),
+                len(self.inputs),
+                self.clean_values,
+            )
+        )
+
+    def sampling_type(self) -> type[np.floating]:
+        """float32, unless its rounding or its range would show in the noise."""
+        few: FloatArray = self.inputs[:: math.ceil(len(self.inputs) / 8)].astype(np.float64)
+        for index, layer in enumerate(self.net.layers[: max(self.steps) + 1]):
+            few = layer.forward(few)
+            if step := self.steps.get(index):
+                rows = few.reshape(len(few), -1)
+                largest, deviation = np.abs(rows).max() + abs(step.placement.shift), step.deviation(rows).max()
+                if not max(1e-4 * largest, 1e-12) < deviation < 1e12:
+                    return np.float64
+        return np.float32
