@@ -65,7 +65,7 @@ def load_mnist(folder: PathLike | None = None) -> Mnist:
 
 
 def _scaled(*arrays: NDArray[np.uint8]) -> Mnist:
-    train, test = (images[:, None] / np.float32(255) for images in arrays[::2])
+    train, test = (np.divide(images[:, None], 255, dtype=np.float32) for images in arrays[::2])
     return Mnist(train, arrays[1].astype(np.int64), test, arrays[3].astype(np.int64))
 
 

@@ -202,5 +202,5 @@ class _Trainer:
                 continue
             layer = self.network.layers[index]
             gradient, own = layer.backward(values[index], values[index + 1], gradient, to_inputs=index > self._first)
-            for state, at_parameter in zip(self._states[index], own, strict=True):
-                adam(*state, at_parameter.ravel(), rate, EPSILON * correction)
+            for (parameter, first, second), at_parameter in zip(self._states[index], own, strict=True):
+                adam(parameter, first, second, at_parameter.ravel(), rate, EPSILON * correction)
