@@ -1,0 +1,125 @@
+"""Runs a job over a grid of noise settings, here or on an executor."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import BrokenExecutor, Executor, as_completed
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.errors import HwnoiseError, InputError
+from hwnoise.core.noise import NoiseModel
+from hwnoise.core.progress import progress_bar
+from hwnoise.core.version import VERSION
+from hwnoise.io.atomic import PathLike
+from hwnoise.networks.blocks import one_blas_thread
+from hwnoise.networks.training import DivergedError
+from hwnoise.studies import journal
+from hwnoise.studies.points import Label, Point, checked_axes, key_of, point_at
+from hwnoise.studies.results import Result, gathered, plain_result, require_free_names, require_same_layout
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Job = Callable[[Point], object]
+Grid = Mapping[str, Mapping[str, Label]]
+
+
+def sweep(
+    job: Job,
+    intensities: Iterable[float] | None = None,
+    *,
+    kinds: Iterable[str] | None = None,
+    seeds: int | Iterable[int] = 1,
+    axes: Mapping[str, Iterable[Label]] | None = None,
+    noise: NoiseModel | Calibration | None = None,
+    executor: Executor | Any = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: bool | None = None,
+) -> "xr.Dataset":
+    """Call `job(point)` for each kind of noise, intensity D, label of any further `axes`, and seed.
+
+    `point.noise` is `noise` (by default none) with that one term set to D. The job returns a number, an array, an
+    `Estimate`, a `DataArray`, or a dict of them. The variable `problem` says where training diverged or a result is
+    not finite. `executor` is any `concurrent.futures` executor or a Dask client; the numbers do not depend on it.
+    Each finished point is added to the file `out`, from which `resume=True` goes on.
+    """
+    if not callable(job):
+        raise InputError(f"job must be a function of one point, not {type(job).__name__}")
+    if resume and out is None:
+        raise InputError("resume needs out, the file of the sweep to go on with")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
+    base = NoiseModel() if noise is None else noise_of(noise)
+    checked = checked_axes(kinds, intensities, seeds, axes or {})
+    every = (dict(zip(checked, labels, strict=True)) for labels in itertools.product(*checked.values()))
+    grid = {key_of(labels): labels for labels in every}
+
+    done = {} if out is None else journal.open_journal(out, _identity(job, base), resume)
+    left = {key: labels for key, labels in grid.items() if key not in done}
+    first = next((result["variables"] for result in done.values() if result["variables"]), {})
+    with (
+        progress_bar("Sweep", len(grid), progress, done=len(grid) - len(left)) as advance,
+        closing(_results(job, base, left, executor)) as results,
+    ):
+        for key, result in results:
+            if variables := result["variables"]:
+                require_free_names(checked, variables)
+                require_same_layout(first := first or variables, variables)
+            if out is not None:
+                journal.append(out, key, result)
+            done[key] = result
+            advance(1)
+    return gathered(checked, [done[key] for key in grid]).assign_attrs(hwnoise_version=VERSION)
+
+
+def _identity(job: Job, base: NoiseModel) -> dict[str, str]:
+    while isinstance(job, functools.partial):
+        job = job.func
+    name = getattr(job, "__qualname__", type(job).__qualname__)
+    return {"job": name, "noise": hashlib.sha256(base.model_dump_json().encode()).hexdigest()}
+
+
+def _results(job: Job, base: NoiseModel, grid: Grid, executor: Any) -> Generator[tuple[str, Result], None, None]:
+    """Each point as it finishes. After a failure those that have not started are dropped, but the others kept."""
+    with one_blas_thread():
+        if executor is None:
+            yield from ((key, _run(job, base, labels)) for key, labels in grid.items())
+            return
+        if hasattr(executor, "get_executor"):
+            # The job and its data travel once. Unlike scattered data, a task's result outlives a lost worker.
+            job = executor.submit(functools.partial(_itself, job), pure=False)
+            executor = executor.get_executor(pure=False)
+        futures, failure = {}, None
+        try:
+            for key, labels in grid.items():
+                futures[executor.submit(_run, job, base, labels)] = key
+            for future in as_completed(futures):
+                if failure := future.exception():
+                    break
+                yield futures.pop(future), future.result()
+        finally:
+            started = [future for future in futures if not future.cancel()]
+        yield from ((futures[future], future.result()) for future in as_completed(started) if not future.exception())
+    if isinstance(failure, BrokenExecutor):
+        raise HwnoiseError("the executor lost a worker and cannot go on: a sweep with `out` can resume") from failure
+    if failure:
+        raise failure
+
+
+def _itself(job: Job) -> Job:
+    return job
+
+
+def _run(job: Job, base: NoiseModel, labels: Mapping[str, Label]) -> Result:
+    try:
+        with one_blas_thread():  # BLAS rounds differently on more threads
+            return plain_result(job(point_at(labels, base)))
+    except DivergedError as error:
+        return Result(variables={}, problem=str(error))
+    except Exception as error:
+        error.add_note(f"at the sweep's point {dict(labels)}")
+        raise
