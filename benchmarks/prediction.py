@@ -116,7 +116,7 @@ def main():
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--reference-images", type=int, default=2)
-    parser.add_argument("--reference-repeats", type=int, default=250_000)
+    parser.add_argument("--reference-repeats", type=int, default=300_000)
     options = parser.parse_args()
     mnist, done = load_mnist(options.mnist) if options.mnist else mnist_sample(), {}
 

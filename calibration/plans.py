@@ -9,18 +9,22 @@ from hwnoise.core.plan import Plan
 
 # Close together near zero, where additive, shot and multiplicative noise part ways.
 _LEVELS = np.array([0.0, 0.03, 0.08, 0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.93, 1.0])
-_CODE_LEVELS = (0.2, 0.7)
+_CODE_LEVELS = (0.15, 0.65)  # among the levels, so that crosstalk shows without interpolating the response
+_MOST_SINGLED_DRIVES = 8
 
 
 def default_patterns(drives: int) -> FloatArray:
-    """Even levels, which trace the response, and uneven patterns, which tell a shared gain from a shared offset.
+    """Even levels, which trace the response, and uneven patterns, which show which drive feeds which channel.
 
-    In the uneven ones each drive spells its number in binary, and again inverted. That shows which drive feeds which
-    channel, and the crosstalk, in 2 log2(drives) patterns.
+    Up to 8 drives are raised one at a time, which gives the whole crosstalk matrix. Of more, each spells its number in
+    binary, and again inverted, which takes only 2 log2(drives) patterns.
     """
-    bits = (np.arange(drives) >> np.arange((drives - 1).bit_length())[:, None]) & 1
-    coded = np.take(_CODE_LEVELS, np.concatenate([bits, 1 - bits]))
-    return balanced(np.concatenate([np.repeat(_LEVELS[:, None], drives, axis=1), coded]))
+    if 1 < drives <= _MOST_SINGLED_DRIVES:
+        raised = np.eye(drives, dtype=np.int64)
+    else:
+        bits = (np.arange(drives) >> np.arange((drives - 1).bit_length())[:, None]) & 1
+        raised = np.concatenate([bits, 1 - bits])
+    return balanced(np.concatenate([np.repeat(_LEVELS[:, None], drives, axis=1), np.take(_CODE_LEVELS, raised)]))
 
 
 def balanced(patterns: FloatArray) -> FloatArray:

@@ -197,12 +197,18 @@ class NoiseModel(Settings):
         mixed[..., :-1] += self.crosstalk * signal[..., 1:]
         return mixed
 
-    def _unmix(self, signal: FloatArray) -> FloatArray:
+    def unmix(self, signal: FloatArray) -> FloatArray:
+        """Undo the crosstalk along the last axis."""
         if self.crosstalk is None:
             return signal
-        rows = signal.reshape(-1, signal.shape[-1])
+        from scipy.linalg import solve_banded
+
+        columns = signal.reshape(-1, signal.shape[-1]).T
         try:
-            return np.linalg.solve(self.mix(np.eye(rows.shape[1])).T, rows.T).T.reshape(signal.shape)
+            if self.crosstalk.ndim:
+                return np.linalg.solve(self.crosstalk, columns).T.reshape(signal.shape)
+            bands = np.outer([self.crosstalk, 1.0, self.crosstalk], np.ones(len(columns)))
+            return np.asarray(solve_banded((1, 1), bands, columns).T.reshape(signal.shape))
         except np.linalg.LinAlgError as error:
             raise InputError("the crosstalk matrix is singular, so no drive can be found for a signal") from error
 
@@ -213,7 +219,7 @@ class NoiseModel(Settings):
 
     def drive_for(self, signal: FloatArray) -> FloatArray:
         """The drive that each channel needs to give `signal`, or to come nearest to it."""
-        wanted = self._unmix(signal)
+        wanted = self.unmix(signal)
         return self.response.inverse(wanted if self.gain is None else wanted / np.where(self.gain, self.gain, 1.0))
 
     def on_device(self, channels: int) -> "NoiseModel":

@@ -27,7 +27,7 @@ _PLAIN, _MAX = "no pooling 1", "max pooling"
 # The paper's accuracies on the training and test sets, and the last rows of its Tables 1 and 2.
 _PAPER_ACCURACY = dict(zip(POOLS, [(94.13, 92.32), (93.88, 92.11), (93.54, 92.66), (99.43, 96.65)], strict=True))
 _PAPER_STATISTICS = {_PLAIN: (0.125, 1.435, 248298.924, 4850.66), "no pooling 2": (-0.023, 1.531, 73746.895, 5173.476)}
-_INTENSITY, _REPEATS = 1e-3, 100
+_INTENSITY, _REPEATS, _ACCURACY_REPEATS = 1e-3, 100, 20
 _STRONG = (0.01, 0.1, 0.5)
 _QUICK_IMAGES, _PLOTTED_IMAGES = 400, 200
 
@@ -73,7 +73,7 @@ def study(setup: Setup) -> Findings:
     numbers: dict[str, Any] = {
         "clean_accuracy": {name: {"train": train, "test": test} for name, (train, test) in clean.items()},
         "variance": _records(found[["simulated", "predicted", "from_weights", "snr"]]),
-        "accuracy": _records(strong[["simulated", "predicted"]]),
+        "accuracy": _records(strong[["simulated"]]),
         "weight_statistics": {name: weight_statistics(net).table().tolist() for name, net in nets.items()},
     }
     if setup.calibration is not None:
@@ -99,11 +99,8 @@ def _variances(nets: Networks, images: FloatArray, point: Point) -> dict[str, An
 
 
 def _accuracies(nets: Networks, images: FloatArray, labels: IntArray, point: Point) -> dict[str, float]:
-    net = nets[point["network"]]
-    return {
-        "predicted": predict(net, images, point.noise).accuracy(labels).value,
-        "simulated": simulate(net, images, point.noise, 20, rng=point.rng).accuracy(labels).value,
-    }
+    outputs = simulate(nets[point["network"]], images, point.noise, _ACCURACY_REPEATS, rng=point.rng)
+    return {"simulated": outputs.accuracy(labels).value}
 
 
 def _records(found: xr.Dataset) -> list[dict[Any, Any]]:
@@ -134,15 +131,16 @@ def _variance_table(found: xr.Dataset) -> Table:
 
 
 def _differences(found: xr.Dataset, strong: xr.Dataset) -> list[str]:
+    hard = "multiplicative_uncorrelated"
+
     def ratio(name: str, kind: str, network: str) -> float:
         return float((found[name] / found["simulated"]).sel(kind=kind, network=network))
 
     def max_over_plain(name: str) -> float:
-        values = found[name].sel(kind="multiplicative_uncorrelated")
+        values = found[name].sel(kind=hard)
         return float(values.sel(network=_MAX) / values.sel(network=_PLAIN))
 
-    accuracy = strong["simulated"].sel(kind="multiplicative_uncorrelated", intensity=0.1)
-    hard = "multiplicative_uncorrelated"
+    accuracy = strong["simulated"].sel(kind=hard, intensity=0.1)
     return [
         "The paper finds uncorrelated multiplicative noise hard to predict, and has no formula for pooling. Here, "
         f"predicted over simulated variance for that noise is {ratio('predicted', hard, _PLAIN):.3f} without pooling "
@@ -159,16 +157,13 @@ def _differences(found: xr.Dataset, strong: xr.Dataset) -> list[str]:
 
 
 def _accuracy_table(strong: xr.Dataset) -> Table:
-    def cell(**at: Any) -> str:
-        return " / ".join(percent(strong[name].sel(at)) for name in ("predicted", "simulated"))
-
     rows = [
-        [spoken(kind), network, *(cell(kind=kind, network=network, intensity=at) for at in _STRONG)]
+        [spoken(kind), network, *map(percent, strong["simulated"].sel(kind=kind, network=network).values)]
         for kind in KINDS
         for network in POOLS
     ]
     header = ["Noise", "Network", *(f"D = {at:g}" for at in _STRONG)]
-    return Table("Predicted / simulated accuracy of one shot, in percent. The paper gives none.", header, rows)
+    return Table("Simulated accuracy of one shot, in percent. The paper gives none.", header, rows)
 
 
 def _statistics(nets: Networks) -> list[str | Table]:
@@ -207,7 +202,7 @@ def _calibrated(
     rows, numbers = [], {}
     for name, net in nets.items():
         predicted = predict(net, images, noise).accuracy(labels)
-        simulated = simulate(net, images, noise, 20, rng=seed)
+        simulated = simulate(net, images, noise, _ACCURACY_REPEATS, rng=seed)
         value = simulated.accuracy(labels).value
         interval = f"{percent(predicted.value)} ({percent(predicted.low)} to {percent(predicted.high)})"
         clean = percent(clean_accuracy(net, images, labels))

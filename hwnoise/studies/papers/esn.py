@@ -132,19 +132,25 @@ def _beside_paper(found: xr.Dataset, unfed: xr.Dataset) -> list[str | Table]:
         paper = " / ".join(f"{at:.0e}" for at in lost_from)
         rows.append([spoken(kind), *(f"{gain:.3g}×" for gain in gains), "large" if helps else "none", lost, paper])
         if (gains[0] > 2) != helps:
-            unlike.append(
+            unlike.insert(
+                0,
                 f"Under {spoken(kind)} noise the paper finds {'a' if helps else 'no'} gain in the open loop. Ours is "
-                f"{gains[0]:.3g}× where the noise recirculates, and {gains[1]:.3g}× where it does not."
+                f"{gains[0]:.3g}× where the noise recirculates, and {gains[1]:.3g}× where it does not.",
             )
-        if ours[1].size == 0 or ours[1][0] > lost_from[1]:
-            unlike.append(f"Trained with {spoken(kind)} noise, our closed loop holds at a D where the paper's is lost.")
+        if (first := min(ours[1], default=np.inf)) != lost_from[1]:
+            when = "later than the paper's, or never" if first > lost_from[1] else "earlier than the paper's"
+            unlike.append(f"Trained with {spoken(kind)} noise, our closed loop passes {_PAPER_LOST} {when}.")
     header = ["Noise", "Gain", "Gain, not recirculating", "Paper", "Lost from D", "Paper"]
     caption = (
         f"Gain: how many times noisy training lowers the open loop's error at D = {_IN_TABLE:g}. Lost from: the lowest "
         f"D tried at which the closed loop's median RMSE passes the paper's {_PAPER_LOST}, trained clean / noisy."
     )
-    ambiguity = "The paper's text has the noise recirculate, but its equation 4 feeds back the clean state."
-    return [Table(caption, header, rows), " ".join([*unlike, ambiguity])]
+    notes = (
+        "The paper's text has the noise recirculate, but its equation 4 feeds back the clean state. Its readout has no "
+        f"bias; ours has. Its mark of {_PAPER_LOST} is lenient: a constant scores about 0.22, and below we call a "
+        "worse forecast lost."
+    )
+    return [Table(caption, header, rows), " ".join(unlike), notes]
 
 
 def _plots(found: xr.Dataset) -> list[Plot]:
@@ -156,7 +162,7 @@ def _plots(found: xr.Dataset) -> list[Plot]:
             ax.loglog(at, middle, ".-", label=f"trained {_CASES[case][1]}")
             ax.fill_between(at, low, high, alpha=0.25, linewidth=0)
         ax.axhline(_PAPER_LOST, color="grey", linestyle=":", label="lost, by the paper's mark")
-        ax.set(xlabel="D", ylabel="RMSE")
+        ax.set(xlabel="D", ylabel="RMSE", ylim=(1e-3 if first_case else 1e-5, 30))
         ax.legend()
 
     return [

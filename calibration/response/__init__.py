@@ -1,0 +1,1 @@
+"""From drive to signal."""

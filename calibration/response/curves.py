@@ -1,0 +1,121 @@
+"""Each channel's curve from drive to signal: the simplest that the data allow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.fit.likelihood import Fit
+from hwnoise.calibration.response.crosstalk import find_crosstalk
+from hwnoise.calibration.response.feeds import find_feeds
+from hwnoise.calibration.response.polynomials import Polynomials, polynomial_basis
+from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.noise import NoiseModel, common_span
+from hwnoise.core.response import Linear, Table
+
+_MOST_TERMS = 10
+_TERM_COST = 10.0  # in χ²: what a further term must gain
+_SAMPLED_CHANNELS, _BLOCK_CHANNELS = 256, 1 << 14
+_COMMON_POINTS, _OWN_POINTS = 65, 33
+
+
+@dataclass(frozen=True)
+class Response:
+    path: NoiseModel
+    """Only its feeds, response, gain, crosstalk and span are set."""
+    drives: int
+
+    def drive_of(self, cells: Cells) -> FloatArray:
+        """Each channel's drive in each lit burst."""
+        drive = np.array([burst.drive for burst in cells.bursts if not burst.is_dark], np.float64)
+        return drive if self.path.feeds is None else drive[:, self.path.feeds]
+
+    def slope(self, cells: Cells) -> FloatArray:
+        slope = np.zeros_like(cells.signal)
+        for row, drive in zip(np.flatnonzero(~cells.is_dark), self.drive_of(cells), strict=True):
+            slope[row] = self.path.response.slope(drive) * (1.0 if self.path.gain is None else self.path.gain)
+        return slope
+
+
+def fit_response(fit: Fit) -> Response | None:
+    cells, lit = fit.cells, ~fit.cells.is_dark
+    drives = [burst.drive for burst in cells.bursts if not burst.is_dark]
+    if len({None if drive is None else drive.size for drive in drives}) > 1 or drives[0] is None:
+        return None
+    drive, signal, usable = np.array(drives, np.float64), cells.signal[lit], cells.usable[lit]
+    if not (drive.any() and (signal * usable).any()):
+        return None
+    feeds = find_feeds(drive, signal, usable)
+    # No mean is trusted to better than 1e-5 of the range, and a dark one not far better than a bright one.
+    error = fit.model.total_variance(cells)[lit] / cells.repeats[lit, None]
+    error += 1e-2 * error.mean(axis=0) + (1e-5 * np.abs(signal).max()) ** 2
+    weight = usable / error
+    del error
+
+    def polynomials(channels: IntArray | slice, terms: int) -> Polynomials:
+        return Polynomials(drive[:, feeds[channels]].T, weight[:, channels].T, terms)
+
+    live = np.flatnonzero(usable.any(axis=0))
+    first = min(live[live.size // 2], max(cells.channels - _SAMPLED_CHANNELS, 0))
+    sample = np.arange(first, min(first + _SAMPLED_CHANNELS, cells.channels))
+    ordered = np.sort(np.where(usable[:, sample], drive[:, feeds[sample]], np.inf), axis=0)
+    levels = int(np.median(1 + (np.isfinite(ordered[1:]) & (ordered[1:] != ordered[:-1])).sum(axis=0)))
+    richest = polynomials(sample, min(_MOST_TERMS, levels, max(2, len(drive) - 2)))
+
+    crosstalk = None
+    if np.ptp(drive, axis=1).any() and cells.channels > 1:
+        crosstalk = find_crosstalk(richest, signal[:, sample].T, lambda weights: _variance_of_sum(fit, sample, weights))
+    if crosstalk is not None:
+        signal = NoiseModel(crosstalk=crosstalk).unmix(signal)
+    misfits = richest.misfits(signal[:, sample].T)
+    dof = usable[:, sample].sum(axis=0).mean() - len(misfits)
+    dispersion = max(1.0, misfits[-1] / dof) if dof >= 2 else 1.0
+    terms = 1 + int(np.argmin(misfits / dispersion + _TERM_COST * np.arange(len(misfits))))
+
+    blocks = [slice(start, start + _BLOCK_CHANNELS) for start in range(0, cells.channels, _BLOCK_CHANNELS)]
+    coefficients = np.concatenate([polynomials(block, terms).coefficients(signal[:, block].T) for block in blocks])
+    own_drive = drive[:, feeds]
+    lowest, highest = np.where(usable, own_drive, 1.0).min(axis=0), np.where(usable, own_drive, 0.0).max(axis=0)
+    curve: Linear | Table
+    gain: FloatArray | None
+    if terms == 1:
+        curve, gain, lowest = Linear(), coefficients[:, 0], np.zeros_like(lowest)
+    else:
+        curve = _table(coefficients[sample], lowest[sample], highest[sample], _COMMON_POINTS, common=True)
+        shape = curve(own_drive)
+        gain = (weight * shape * signal).sum(axis=0) / ((weight * shape**2).sum(axis=0) + np.finfo(np.float64).tiny)
+        misfit = (weight[:, sample] * (signal[:, sample] - (gain * shape)[:, sample]) ** 2).sum(axis=0)
+        allowed = misfits[terms - 1] + dispersion * (terms - 1)
+        if misfit.mean() > 1.5 * allowed + _TERM_COST or misfit.max() > 3 * allowed + 5 * _TERM_COST * dispersion:
+            curve, gain = _table(coefficients, lowest, highest, _OWN_POINTS, common=False), None
+    in_order = drive.shape[1] == cells.channels and np.array_equal(feeds, np.arange(cells.channels))
+    path = NoiseModel(feeds=None if in_order else feeds, response=curve, gain=gain, crosstalk=crosstalk)
+    ends = np.clip(curve.branch(), lowest, highest)
+    reach = path.mix(np.sort(curve(ends) * (1.0 if gain is None else gain), axis=0))[:, live]
+    return Response(path.replace(span=common_span(reach[0], reach[1])), drive.shape[1])
+
+
+def _table(coefficients: FloatArray, lowest: FloatArray, highest: FloatArray, points: int, *, common: bool) -> Table:
+    """The polynomials over the drives at which they were measured, or their common shape with a peak of 1."""
+    drive = np.linspace(lowest.min(), highest.max(), points)
+    basis = polynomial_basis(drive, coefficients.shape[1])
+    if common:
+        covering = (highest - lowest) >= (highest - lowest).max() * 0.99
+        shape = basis @ np.linalg.svd(coefficients[covering], full_matrices=False)[2][0]
+        return Table(drive=drive, signal=shape / shape[np.argmax(np.abs(shape))])
+    signal = coefficients @ basis.T
+    for end, beyond in ((lowest, drive < lowest[:, None]), (highest, drive > highest[:, None])):
+        held = np.einsum("ct,ct->c", coefficients, polynomial_basis(end, coefficients.shape[1]))
+        np.copyto(signal, held[:, None], where=beyond)
+    return Table(drive=drive, signal=signal)
+
+
+def _variance_of_sum(fit: Fit, channels: IntArray, weights: FloatArray) -> float:
+    cells, model = fit.cells, fit.model
+    full = np.zeros_like(cells.signal)
+    full[np.ix_(np.flatnonzero(~cells.is_dark), channels)] = weights.T
+    total = 0.0
+    for rows in model.chunks(cells):
+        shared = np.einsum("bkc,bc->bk", model.loadings(cells, rows), full[rows]) ** 2 @ model.shared
+        total += float(((model.diagonal(cells, rows) * full[rows] ** 2).sum(axis=1) + shared) @ (1 / cells.repeats[rows]))
+    return total

@@ -1,0 +1,1 @@
+"""Finds the readings that would bend the fit."""

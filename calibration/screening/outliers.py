@@ -1,0 +1,115 @@
+"""Single readings that are missing or wild. Each is replaced by a draw from the model, given the rest of its shot."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hwnoise.calibration.bursts import Burst, Patch
+from hwnoise.calibration.cells import Moments
+from hwnoise.calibration.chi_square import rarest
+from hwnoise.calibration.fit.likelihood import Fit, Inverse
+from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+
+_LEAST_REPEATS = 30  # with fewer, a cell cannot judge its own readings
+_MOST_MISSING = 0.2
+_WINDOW = 4
+
+
+def _patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArray) -> Burst:
+    repeats, columns = np.nonzero(wild)
+    if not repeats.size:
+        return burst
+    parts = [(repeats, channels[columns], centre[columns])]
+    if burst.patch:
+        parts.append((burst.patch.repeats, burst.patch.channels, burst.patch.values))
+    return replace(burst, patch=Patch(*(np.concatenate(part) for part in zip(*parts, strict=True))))
+
+
+def patched_count(bursts: Sequence[Burst]) -> int:
+    return sum(burst.patch.values.size for burst in bursts if burst.patch)
+
+
+def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
+    """The bursts with each cell's few NaN set to its median, and the count of all NaN."""
+    filled, count = list(bursts), 0
+    for index in np.flatnonzero(~moments.finite.all(axis=1)):
+        channels = np.flatnonzero(~moments.finite[index])
+        values = bursts[index].take(channels)
+        missing = np.isnan(values)
+        count += int(missing.sum())
+        few = (missing.mean(axis=0) <= _MOST_MISSING) & ~np.isinf(values).any(axis=0)
+        if few.any():
+            filled[index] = _patched(bursts[index], channels[few], missing[:, few], np.nanmedian(values[:, few], axis=0))
+    return filled, count
+
+
+def _tail(fit: Fit, deviates: float, deviation: FloatArray) -> FloatArray:
+    """How far honest readings reach. A product of gains, and a count of photons, reach further than a Gaussian."""
+    shot = fit.model.variance_at(fit.model.private_index("shot"))
+    stretch = 1 + 0.4 * deviates * np.sqrt(min(fit.model.gain_variance, 0.25))
+    return np.asarray(deviates * stretch * deviation + np.minimum(shot, deviation) * deviates**2 / 6)
+
+
+def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
+    """The bursts with each spike set to its cell's median. A spike stands out from its neighbours in time: drift does not."""
+    from scipy.special import ndtr, stdtrit
+
+    cells, bursts = fit.cells, list(fit.cells.bursts)
+    rarity = ndtr(-rarest(2 * cells.repeats.sum() * cells.channels))
+    for index in np.flatnonzero(cells.repeats >= _LEAST_REPEATS):
+        deviation, repeats = np.sqrt(moments.variance[index]), cells.repeats[index]
+        reach = np.maximum(moments.highest[index] - cells.mean[index], cells.mean[index] - moments.lowest[index])
+        peaked = moments.mean_deviation[index] < (0.8 - 1.1 / np.sqrt(repeats)) * deviation
+        channels = np.flatnonzero(cells.usable[index] & ((reach > 5 * deviation) | peaked))
+        if not channels.size:
+            continue
+        values = bursts[index].take(channels)
+        centre = np.median(values, axis=0)
+        distance = np.abs(values - centre)
+        inside = distance <= 6 * np.median(distance, axis=0) + step[channels]
+        spread = np.sqrt((inside * distance**2).sum(axis=0) / (inside.sum(axis=0) - 1))
+        limit = _tail(fit, -stdtrit(repeats / 2, rarity), spread) + 2 * step[channels]
+        wild = distance > limit
+        rows, columns = np.nonzero(wild)
+        around = np.abs(rows[:, None] + np.arange(-_WINDOW, _WINDOW + 1))
+        around = np.minimum(around, 2 * (len(values) - 1) - around)
+        local = np.median(values[around, columns[:, None]], axis=1)
+        wild[rows, columns] = np.abs(values[rows, columns] - local) > 0.7 * limit[columns]
+        bursts[index] = _patched(bursts[index], channels, wild, centre)
+    return bursts
+
+
+def wild_cells(fit: Fit, step: FloatArray) -> BoolArray:
+    """In short bursts, the cells with a spike: far noisier than the model, and than their channel is elsewhere."""
+    cells = fit.cells
+    short = cells.usable & (cells.repeats < _LEAST_REPEATS)[:, None]
+    if not short.any() or len(cells.bursts) < 3:
+        return np.zeros_like(short)
+    deviation = np.sqrt(fit.model.total_variance(cells))
+    deviates = rarest(2 * float(short.sum()))
+    wild = np.zeros_like(short)
+    for index in np.flatnonzero(short.any(axis=1)):
+        limit = _tail(fit, deviates + np.sqrt(cells.dof[index]), deviation[index]) + step
+        wild[index] = short[index] & (cells.variance[index] * cells.dof[index] > limit**2)
+    suspects = np.flatnonzero(wild.any(axis=0))
+    ratios = cells.variance[:, suspects] / deviation[:, suspects] ** 2
+    wild[:, suspects] &= ratios > 15 * np.median(ratios, axis=0)
+    return wild
+
+
+def redraw(fit: Fit, rng: np.random.Generator) -> list[Burst]:
+    """The bursts with each patched reading drawn from the model, given the other channels of its shot."""
+    cells, bursts = fit.cells, list(fit.cells.bursts)
+    for index, burst in enumerate(bursts):
+        if burst.patch is None:
+            continue
+        inverse = Inverse(cells, fit.model, slice(index, index + 1))
+        repeats, channels, values = burst.patch.repeats, burst.patch.channels, burst.patch.values
+        shared = np.einsum("nk,kn->n", fit.series[index][repeats], inverse.leak[0][:, channels])
+        whitened = inverse.weight[0, channels] * (values - cells.mean[index, channels]) - shared
+        precision = fit.precision[index, channels]
+        variance = np.divide(1, precision, out=np.zeros_like(precision), where=precision > 0)
+        drawn = values - whitened * variance + np.sqrt(variance) * rng.standard_normal(values.size)
+        bursts[index] = replace(burst, patch=Patch(repeats, channels, drawn))
+    return bursts

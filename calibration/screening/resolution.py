@@ -1,0 +1,87 @@
+"""The converter's step, and channels and cells that do not move."""
+
+import numpy as np
+
+from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.wording import channel_list, percent
+from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.calibration import Problem
+
+_SAMPLED_CHANNELS, _SAMPLED_READINGS = 32, 4096
+
+
+def adc_step(cells: Cells) -> FloatArray:
+    """The smallest gap between each channel's readings, or 0 where no value ever comes twice."""
+    channels = np.unique(np.linspace(0, cells.channels - 1, _SAMPLED_CHANNELS).astype(np.int64))
+    repeats = max(2, _SAMPLED_READINGS // len(cells.bursts))
+    sample = np.concatenate([burst.take(channels, repeats) for burst in cells.bursts])
+    gaps = np.diff(np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0), axis=0)
+    smallest = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf) * 1.0
+    smallest[~(gaps == 0).any(axis=0)] = 0.0
+    # A channel with few distinct values shows the gaps between levels, not the step.
+    telling = (((gaps > 0).sum(axis=0) > len(cells.bursts)) | (smallest == 0)) & np.isfinite(smallest)
+    known = smallest[telling] if telling.any() else smallest[np.isfinite(smallest)]
+    step = np.full(cells.channels, (np.median(known) if telling.any() else known.min()) if known.size else 0.0)
+    step[channels[telling]] = smallest[telling]
+    return step
+
+
+def unresolved(cells: Cells, step: FloatArray) -> BoolArray:
+    """Cells whose noise is under half a step. There, rounding does not simply add step²/12.
+
+    A burst is judged as a whole: picking single cells by their variance would keep the noisier ones.
+    """
+    if not step.any():
+        return np.zeros_like(cells.usable)
+    per_square_step = np.divide(1, step**2, out=np.zeros_like(step), where=step > 0)
+    counted = cells.usable & (step > 0)
+    coarse = (cells.variance * counted) @ per_square_step < counted.sum(axis=1) / 3
+    # With enough repeats, a cell's variance is sure enough to judge it alone.
+    alone = (cells.variance < step**2 / 4) & (cells.repeats >= 50)[:, None]
+    return np.asarray(counted & (coarse[:, None] | alone))
+
+
+def quantization_problem(share_unresolved: float, rounding_share: float, step: float) -> Problem | None:
+    advice = "Choose a narrower range or more gain, so that the noise spans several steps."
+    if share_unresolved:
+        found = f"In {percent(share_unresolved)} of the readings the noise is under half the converter's step of {step:.3g}"
+        return Problem(code="quantization", message=f"{found}, so it cannot be measured there. {advice}")
+    if rounding_share > 0.1:
+        found = f"Rounding to the converter's step of {step:.3g} makes up {percent(min(rounding_share, 1))}"
+        return Problem(code="quantization", message=f"{found} of the uncorrelated additive noise. {advice}")
+    return None
+
+
+def dead_channels(cells: Cells, step: FloatArray) -> BoolArray:
+    """Channels that never change, or never see light, while most others do."""
+    lit = ~cells.is_dark
+    brightest = np.where(cells.usable, cells.mean, -np.inf).max(axis=0)
+    darkest = np.where(cells.usable, cells.mean, np.inf).min(axis=0)
+    variance = cells.variance.mean(axis=0)
+    dead = (variance == 0) & ~(brightest > darkest)
+    if dead.all() or (len(cells.bursts) == 1 and np.median(variance) < np.median(step) ** 2):
+        return np.zeros_like(dead)
+    if lit.sum() >= 3:
+        swing, error = brightest - darkest, np.sqrt(variance / cells.repeats.min())
+        typical = np.quantile(swing[np.isfinite(swing)], 0.75) if np.isfinite(swing).any() else 0.0
+        dead |= (swing < 10 * error) & (30 * error < typical) & (swing < typical / 20)
+    return np.asarray(dead)
+
+
+def stuck(cells: Cells, step: FloatArray) -> BoolArray:
+    """Cells that are constant although their channel is otherwise always noisy, such as a stale buffer."""
+    constant = (cells.variance == 0) & cells.usable & (cells.repeats >= 8)[:, None] & (cells.signal != 0)
+    if not constant.any():
+        return np.asarray(constant)
+    quietest = np.where(cells.variance > 0, cells.variance, np.inf).min(axis=0)
+    return np.asarray(constant & np.isfinite(quietest) & (quietest > step**2))
+
+
+def dead_problem(dead: BoolArray, stuck_cells: BoolArray) -> Problem | None:
+    findings = []
+    if dead.any():
+        findings.append(f"No response on {channel_list(np.flatnonzero(dead))}.")
+    if stuck_cells.any():
+        findings.append(f"Some patterns are frozen at one value on {channel_list(np.flatnonzero(stuck_cells.any(axis=0)))}.")
+    advice = "These readings were left out. Check the fibre, cable and range of each, or take it out of the bench."
+    return Problem(code="dead_channel", message=" ".join([*findings, advice])) if findings else None

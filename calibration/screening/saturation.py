@@ -1,0 +1,124 @@
+"""Readings at a rail, and soft saturation, where the variance falls before any reading reaches one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwnoise.calibration.cells import Cells, Moments
+from hwnoise.calibration.fit.likelihood import Fit, normalized
+from hwnoise.calibration.fit.start import variance_curve
+from hwnoise.calibration.kernels import count_equal
+from hwnoise.calibration.levels import Levels
+from hwnoise.calibration.wording import percent
+from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.calibration import Problem
+
+_CLEARANCE = 3.5  # standard deviations from a rail, at which clipping takes 0.04% of the variance
+_LEAST_LEVELS = 4
+
+
+@dataclass(frozen=True)
+class Rails:
+    """Each channel's lowest and highest possible reading; infinite where it was never reached."""
+
+    low: FloatArray
+    high: FloatArray
+
+    def __bool__(self) -> bool:
+        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
+    def near(self, mean: FloatArray, deviation: FloatArray) -> BoolArray:
+        reach = _CLEARANCE * deviation
+        return (mean + reach >= self.high) | (mean - reach <= self.low)
+
+
+def find_rails(cells: Cells, moments: Moments, step: FloatArray) -> Rails:
+    return Rails(_rail(cells, moments, step, moments.lowest, -1), _rail(cells, moments, step, moments.highest, 1))
+
+
+def _rail(cells: Cells, moments: Moments, step: FloatArray, extremes: FloatArray, side: int) -> FloatArray:
+    """Where far more readings pile up on the most extreme value than the noise and the step explain."""
+    from scipy.special import gammainc
+
+    edge = side * np.where(cells.usable, side * extremes, -np.inf).max(axis=0)
+    ties, chance = np.zeros((2, cells.channels))
+    noisiest = np.sqrt(cells.variance.max(axis=0))
+    for index in np.flatnonzero(((extremes == edge) & cells.usable).any(axis=1)):
+        count = np.zeros(cells.channels, np.int64)
+        for _, block in cells.bursts[index].blocks():
+            count_equal(block, edge, count)
+        deviation, distance = np.sqrt(cells.variance[index]), np.abs(edge - cells.mean[index])
+        # Far from the bulk, a repeated value is a glitch. And a noiseless dark is no rail.
+        counted = (count > 0) & cells.usable[index] & (distance <= 5.6 * moments.mean_deviation[index]) & (noisiest > 0)
+        counted &= (deviation > 0) | (cells.signal[index] != 0) | (step > noisiest / 1e3)
+        deviation = np.where(deviation > 0, deviation, np.where(counted, noisiest / 2, 1.0))
+        density = np.exp(-0.5 * (np.maximum(distance - step / 2, 0) / deviation) ** 2) / (2.5 * deviation)
+        ties += counted * (count - 1)
+        chance += counted * (1e-4 + np.minimum(1.5 * step * density, 1.0) * cells.dof[index])
+
+    def surprising(count: FloatArray, expected: FloatArray, rarity: float) -> BoolArray:
+        return np.asarray((count >= 2) & (gammainc(np.maximum(count, 1), expected) < rarity))
+
+    own = surprising(ties, chance, 1e-4 / cells.channels)
+    outermost = side * (side * edge).max()
+    at_outermost = edge == outermost
+    common = (own & at_outermost).any() or surprising(ties[at_outermost].sum(), chance[at_outermost].sum(), 1e-4)
+    return np.where(own, edge, outermost if common else side * np.inf)
+
+
+def soft_limit(fit: Fit, moments: Moments) -> float:
+    """The signal from which the variance falls below any curve that the model can take, or infinity.
+
+    It works on the variance of steps between readings, which drift hardly touches.
+    """
+    levels = Levels(fit.cells, fit.cells.usable)
+    if levels.count < _LEAST_LEVELS + 1:
+        return np.inf
+    x, variance = levels.mean(np.abs(fit.cells.signal)), levels.mean(moments.step_variance)
+    bases = [np.ones_like(x), x, levels.mean(fit.cells.signal, squared=True)]
+    if fit.cells.slope is not None:
+        bases.append(levels.mean(fit.cells.slope, squared=True))
+    design = np.array(bases)
+    # No level is trusted to better than 2%, so that a slight misfit in precise data is not called saturation.
+    weight = 1 / (1.5 * levels.relative_variance(fit, moments.step_variance) + 0.02**2)
+
+    def curve(kept: int) -> tuple[FloatArray, float]:
+        fitted = variance_curve(design[:, :kept], variance[:kept], weight[:kept]) @ design + fit.cells.jitter.min()
+        return fitted, float((weight * (variance / fitted - 1) ** 2)[:kept].sum())
+
+    whole, misfit = curve(levels.count)
+    if ((variance / whole - 1) * np.sqrt(weight))[-3:].min() > -2:
+        return np.inf
+    choices = {kept: curve(kept) for kept in range(max(_LEAST_LEVELS, levels.count // 4), levels.count)}
+    kept = min(choices, key=lambda kept: choices[kept][1] - 5 * kept)
+    fitted, misfit = choices[kept]
+    relative = design / fitted
+    matrix, scale = normalized((relative * weight)[:, :kept] @ relative[:, :kept].T)
+    leverage = np.einsum("jl,jl->l", relative / scale[:, None], np.linalg.solve(matrix, relative / scale[:, None]))
+    # However uncertain the extrapolation, the variance cannot fall.
+    shortfall = np.maximum(
+        (1 - variance / fitted) / np.sqrt(1 / weight + leverage),
+        (1 - variance / fitted[kept - 1]) / np.sqrt(1 / weight + leverage[kept - 1]),
+    ) / np.sqrt(max(1.0, misfit / max(kept - len(design), 1)))
+    if ((shortfall > 4.5) & (variance < 0.85 * fitted))[kept:].any():
+        return float(levels.floors[max(kept - 1, _LEAST_LEVELS)])  # the onset is gradual, so one more level goes
+    return np.inf
+
+
+def saturation_problem(cells: Cells, saturated: BoolArray, rails: Rails, limit: float, overloaded: bool) -> Problem:
+    findings = []
+    if np.isfinite(limit):
+        findings.append(f"the variance falls off from about {limit:.3g} above dark")
+    for name, rail in (("top", rails.high), ("bottom", rails.low)):
+        if np.isfinite(rail).any():
+            findings.append(f"readings are clipped at the {name}, at {np.median(rail[np.isfinite(rail)]):.6g}")
+    if overloaded:
+        findings.append("the instrument marked overloads")
+    share = float(cells.repeats @ saturated.mean(axis=1) / cells.repeats.sum())
+    advice = "Lower the light or choose a wider range"
+    if np.isfinite(rails.low).any():
+        advice = "Set the range and offset so that the noise fits between the rails"
+    return Problem(
+        code="saturation",
+        message=f"The detector saturates: {'; '.join(findings)}. {percent(share)} of the readings were left out. {advice}.",
+    )

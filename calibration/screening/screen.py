@@ -1,0 +1,154 @@
+"""From raw bursts to a first fit of the readings that can be trusted."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hwnoise.calibration.bursts import Burst
+from hwnoise.calibration.cells import Cells, Moments, cells_of, dark_level, moments_of
+from hwnoise.calibration.fit.likelihood import Fit, maximize
+from hwnoise.calibration.fit.start import Slot, first_fit
+from hwnoise.calibration.response.curves import Response, fit_response
+from hwnoise.calibration.screening import outliers, resolution, saturation
+from hwnoise.calibration.screening.settling import Settling, find_settling
+from hwnoise.calibration.wording import duration, percent
+from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.calibration import Problem
+from hwnoise.core.errors import InputError
+
+_ROUGH = 1.0  # standard errors: enough for screening
+
+
+@dataclass(frozen=True)
+class Screened:
+    dark: FloatArray
+    step: FloatArray
+    rails: saturation.Rails
+    saturated: BoolArray
+    dead: BoolArray
+    unresolved_share: float
+    """If 1, no noise is resolved, and the fit is to the readings as they are."""
+    response: Response | None
+    settling: Settling | None
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One look at the readings, repeated after each repair."""
+
+    moments: Moments
+    fit: Fit
+    dark: FloatArray
+    step: FloatArray
+    rails: saturation.Rails
+    saturated: BoolArray
+    dead: BoolArray
+    stuck: BoolArray
+    unresolved_share: float
+
+
+def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) -> _Pass:
+    dark = dark_level(bursts, moments)
+    cells = cells_of(bursts, moments, dark)
+    overloaded = ((moments.highest == np.inf) | (moments.lowest == -np.inf)) & ~np.isnan(moments.highest)
+    if not cells.usable[~cells.is_dark].any():
+        cause = "overloads: choose a wider range" if overloaded.any() else "NaN"
+        raise InputError(f"no pattern can be used on any channel, since they all hold {cause}")
+    step = resolution.adc_step(cells)
+    dead = resolution.dead_channels(cells, step) & cells.usable.any(axis=0)
+    cells = cells.without(dead)
+    rails = saturation.find_rails(cells, moments, step)
+    saturated = overloaded
+    if rails:
+        touched = (moments.highest >= rails.high) | (moments.lowest <= rails.low)
+        saturated = saturated | (touched & rails.near(cells.mean, 1.6 * moments.mean_deviation) & cells.usable)
+        cells = _without_saturated(cells, saturated)
+    stuck = resolution.stuck(cells, step)
+    cells = cells.without(stuck)
+    unresolved = resolution.unresolved(cells, step)
+    share = float(cells.repeats @ unresolved.sum(axis=1) / (cells.repeats @ cells.usable.sum(axis=1)))
+    if share < 1:
+        cells = cells.without(unresolved)
+    return _Pass(moments, first_fit(cells, slots, tolerance=_ROUGH), dark, step, rails, saturated, dead, stuck, share)
+
+
+def _without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
+    cells = cells.without(saturated)
+    if not cells.usable.any():
+        raise InputError("every pattern is saturated on every channel: lower the light, or change the range or offset")
+    return cells
+
+
+def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float | None) -> tuple[Fit, Screened]:
+    problems = []
+    moments = moments_of(bursts)
+    if settling := find_settling(bursts, moments):
+        dropped = min(settling.unsettled, min(len(burst) for burst in bursts if not burst.is_dark) * 3 // 4)
+        bursts = [burst.after(min(dropped, len(burst) * 3 // 4)) for burst in bursts]
+        moments = moments_of(bursts)
+        problems.append(_settling_problem(settling, dropped, interval_s))
+    total = sum(burst.readings.size for burst in bursts)
+    bursts, missing = outliers.fill_missing(bursts, moments)
+    if missing:
+        found = f"{missing:,} readings ({percent(missing / total)}) are NaN, and were left out."
+        problems.append(Problem(code="missing", message=f"{found} Find out why the instrument or the export drops them."))
+    filled = outliers.patched_count(bursts)
+    look = _look(bursts, moments_of(bursts) if filled else moments, slots)
+    del moments
+
+    bursts = outliers.flatten_spikes(look.fit, look.moments, look.step)
+    spikes = outliers.patched_count(bursts) - filled
+    if spikes:
+        look = _look(bursts, moments_of(bursts), slots)
+    rng = np.random.default_rng(0)  # fixed, so that one recording always gives one calibration
+    for _ in range(3 if spikes or filled else 0):
+        bursts = outliers.redraw(look.fit, rng)
+        look = _look(bursts, moments_of(bursts), slots)
+    fit = look.fit
+    for _ in range(4):
+        wild = outliers.wild_cells(fit, look.step)
+        if not wild.any():
+            break
+        spikes += int(wild.sum())
+        fit = maximize(fit.cells.without(wild), fit.model, tolerance=_ROUGH)
+    if spikes:
+        found = f"{spikes:,} readings ({percent(spikes / total)}) are isolated spikes, and were left out."
+        advice = "The estimates do not include them. Look for interference, loose contacts or dropped triggers."
+        problems.append(Problem(code="outliers", message=f"{found} {advice}"))
+
+    saturated = look.saturated
+    if look.rails:
+        # Chosen by the model's deviation: choosing by a cell's own would keep the quieter ones.
+        saturated = saturated | (look.rails.near(fit.cells.mean, np.sqrt(fit.model.total_variance(fit.cells))) & fit.cells.usable)
+    fit, response = _with_response(fit, saturated)
+    limit = saturation.soft_limit(fit, look.moments)
+    if np.isfinite(limit):
+        saturated = saturated | ((np.abs(fit.cells.signal) >= limit) & fit.cells.usable)
+        fit, response = _with_response(fit, saturated)
+    if saturated.any():
+        overloaded = bool((saturated & ~look.moments.finite).any())
+        problems.append(saturation.saturation_problem(fit.cells, saturated, look.rails, limit, overloaded))
+    if problem := resolution.dead_problem(look.dead, look.stuck):
+        problems.append(problem)
+    return fit, Screened(
+        look.dark, look.step, look.rails, saturated, look.dead, look.unresolved_share, response, settling, problems
+    )
+
+
+def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None]:
+    if (saturated & fit.cells.usable).any():
+        fit = maximize(_without_saturated(fit.cells, saturated), fit.model, tolerance=_ROUGH)
+    response = fit_response(fit)
+    if response is None:
+        return fit, None
+    return replace(fit, cells=replace(fit.cells, slope=response.slope(fit.cells))), response
+
+
+def _settling_problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
+    found = f"After each new pattern the signal settles with a time constant of {duration(settling.time_constant, interval_s)}."
+    done = f"The first {dropped} readings of each pattern were left out"
+    done += "." if dropped == settling.unsettled else ", which is not enough: the estimates are too high."
+    advice = f"Wait at least {duration(settling.unsettled, interval_s)} longer before reading (settle_s)."
+    return Problem(code="not_settled", message=f"{found} {done} {advice}")

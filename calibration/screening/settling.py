@@ -1,0 +1,57 @@
+"""Readings taken before the signal had reached its new level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwnoise.calibration.bursts import Burst
+from hwnoise.calibration.cells import Moments
+from hwnoise.core.arrays import FloatArray
+
+_CHANNELS, _LEAST_REPEATS, _MOST_REPEATS = 32, 8, 4096
+
+
+@dataclass(frozen=True)
+class Settling:
+    remaining: FloatArray
+    """The share of the step from the previous pattern that each repeat still has to go."""
+    time_constant: float
+    """In readings."""
+    unsettled: int
+
+
+def find_settling(bursts: Sequence[Burst], moments: Moments) -> Settling | None:
+    follows = [i for i in range(1, len(bursts)) if bursts[i].run == bursts[i - 1].run and not bursts[i].is_dark]
+    repeats = min([_MOST_REPEATS, *(len(bursts[index]) for index in follows)])
+    if not follows or repeats < _LEAST_REPEATS:
+        return None
+    channels = np.unique(np.linspace(0, moments.mean.shape[1] - 1, _CHANNELS).astype(np.int64))
+    finite = moments.finite[:, channels]
+    sample = np.array([np.where(finite[index], bursts[index].take(channels, repeats), 0.0) for index in follows])
+    settled = moments.mean[:, channels]
+    late = sample[:, repeats // 2 :]
+    settled[follows] = late.mean(axis=1)
+    before = np.array(follows) - 1
+    step = (settled[before] - settled[follows]) * finite[before] * finite[follows]
+    variance = late.var(axis=1)
+    weight = step / (variance + variance.mean() + 1e-20 * np.mean(step**2) + np.finfo(np.float64).tiny)
+    if not (weight * step).any():
+        return None
+    lagging = np.einsum("brc,bc->br", sample - settled[follows][:, None], weight)
+    remaining = lagging.sum(axis=0) / (weight * step).sum()
+    # Drift also moves the first readings off the level, but with either sign. So the bursts must agree.
+    shares = (weight * step).sum(axis=1) / (weight * step).sum()
+    disagreement = np.linalg.norm(lagging[:, 0] / (weight * step).sum() - shares * remaining[0])
+    noise = np.std(remaining[repeats // 2 :], ddof=1) + 1e-9
+    if remaining[0] < max((5 + 200 / repeats) * noise, 3 * disagreement, 1e-4):
+        return None
+    clear = int(np.argmax(remaining < max(3 * noise, remaining[0] / 20)))
+    if clear > 1:
+        time_constant = -1 / np.polyfit(np.arange(clear), np.log(remaining[:clear]), 1, w=remaining[:clear])[0]
+    else:
+        time_constant = -1 / np.log(min(remaining[0], max(remaining[1], noise) / remaining[0]))
+    if not 0 < time_constant < np.inf:
+        time_constant = float(clear)
+    unsettled = max(clear, int(np.ceil(time_constant * np.log(10 * remaining[0] / noise))))
+    return Settling(remaining[: 2 * unsettled + 4], float(time_constant), unsettled)

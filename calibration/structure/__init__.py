@@ -1,0 +1,1 @@
+"""Learns what channels share, and how they differ, beyond the five terms."""

@@ -1,0 +1,99 @@
+"""Per-channel intensities, shrunk toward their common value as far as their spread is only noise."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hwnoise.calibration.chi_square import rarest, sigmas
+from hwnoise.calibration.fit.likelihood import Fit
+from hwnoise.calibration.fit.model import Carrier, Model, power
+from hwnoise.core.arrays import FloatArray
+
+
+def _by_channel(fit: Fit, carriers: list[Carrier]) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The score (channel, term), information (channel, term, term) and expected sum of each channel's own variances."""
+    cells = fit.cells
+    score, expected = np.zeros((2, cells.channels, len(carriers)))
+    information = np.zeros((cells.channels, len(carriers), len(carriers)))
+    for rows in fit.model.chunks(cells):
+        slopes = np.array([power(cells, carrier, rows) * fit.precision[rows] for carrier in carriers])
+        counted = slopes * (cells.dof[rows, None] / 2)
+        score += np.einsum("jbc,bc->cj", counted, fit.ratio[rows] - 1.0)
+        expected += counted.sum(axis=1).T
+        information += np.einsum("jbc,lbc->cjl", counted, slopes)
+    return score, information, expected
+
+
+def _solve(matrices: FloatArray, right: FloatArray) -> FloatArray:
+    """Solves for each channel, with a slight ridge."""
+    scale = np.sqrt(np.einsum("cjj->cj", matrices))[..., None]
+    scale[scale == 0] = 1.0
+    return np.asarray(np.linalg.solve(matrices / scale / scale.mT + 1e-9 * np.eye(scale.shape[1]), right / scale) / scale)
+
+
+def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
+    """The private term, of those without a profile, whose channels differ most clearly; None if none do.
+
+    `inflation` is the factor by which drift widens the variance of a variance.
+    """
+    model = fit.model
+    carriers: list[Carrier] = [carrier for carrier in model.private if carrier != "drive"]
+    have = [index for index, carrier in enumerate(carriers) if carrier in model.profiles]
+    if fit.cells.channels < 2 or len(have) == len(carriers):
+        return None
+    score, information, expected = _by_channel(fit, carriers)
+    alone = np.einsum("cjj->cj", information).copy()
+    if have:
+        through = _solve(information[:, have][:, :, have], information[:, have])
+        score = score - np.einsum("chj,ch->cj", through, score[:, have])
+        information = information - through.mT @ information[:, have]
+    inflation *= 1 + 4 * model.gain_variance  # a noisy gain gives the private noise heavier tails
+    best, clearest = None, 0.0
+    for index, carrier in enumerate(carriers):
+        left = information[:, index, index]
+        seen = left > 1e-4 * alone[:, index]
+        if index in have or seen.sum() < 2:
+            continue
+        dof = 2 * expected[seen, index] ** 2 / alone[seen, index] / inflation
+        deviates = score[seen, index] / np.sqrt(left[seen] * inflation)
+        spread = np.mean(deviates**2)
+        overall = sigmas(spread, seen.sum() / np.mean(1 + 6 / dof)) > 3.3 and spread > 1.1 + np.median(dof) * 0.02**2 / 2
+        ratios = np.maximum(1 + deviates * np.sqrt(2 / dof), 0.0)
+        single = (np.abs(sigmas(ratios, dof)) > rarest(2 * seen.sum(), 3e-4)) & (np.abs(ratios - 1) > 0.2) & (dof > 8)
+        if (overall or single.any()) and spread > clearest:
+            best, clearest = carrier, spread
+    return best
+
+
+def with_updated_profiles(fit: Fit, model: Model) -> Model:
+    """`model`, whose variances have taken a scoring step from the fit's, with its profiles stepped too.
+
+    The channels' values get a Gaussian prior whose mean and variance are fitted to them (empirical Bayes).
+    """
+    if not model.profiles:
+        return model
+    carriers = list(model.private)
+    have = [index for index, carrier in enumerate(carriers) if carrier in model.profiles]
+    score, information, _ = _by_channel(fit, carriers)
+    others = model.variances[: len(carriers)] - fit.model.variances[: len(carriers)]
+    others[have] = 0.0
+    current = np.stack([fit.model.variances[index] * fit.model.profiles[carriers[index]] for index in have], axis=1)
+    score = (score - information @ others)[:, have]
+    information = information[:, have][:, :, have]
+    own = np.einsum("cjj->cj", information)
+    seen = own.all(axis=1)
+    centre = model.variances[have]
+    # The moment estimate of the spread is the start; expectation-maximization refines it.
+    spread = ((score**2 - own).sum(axis=0) / (own**2).sum(axis=0)).clip(0) + current[seen].var(axis=0) + 0.1 / own[seen].mean(axis=0)
+    identity = np.eye(len(have))
+    for _ in range(4):
+        covariance = _solve(information + identity / spread, np.broadcast_to(identity, information.shape))
+        values = current + np.einsum("cjl,cl->cj", covariance, score + (centre - current) / spread)
+        spread = ((values - centre) ** 2 + np.einsum("cjj->cj", covariance))[seen].mean(axis=0)
+        centre = values[seen].mean(axis=0)
+    values = np.maximum(values, current / 5)
+    variances, profiles = model.variances.copy(), dict(model.profiles)
+    for index, column in zip(have, values.T, strict=True):
+        variances[index] = column[seen].mean()
+        profiles[carriers[index]] = np.where(seen, column / variances[index], 1.0) if variances[index] else np.ones(len(column))
+    return replace(model, variances=variances, profiles=profiles)

@@ -1,0 +1,130 @@
+"""Lets further terms in, one kind at a time, for as long as the data call for them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.fit.likelihood import Fit, evaluate, maximize, scoring_step
+from hwnoise.calibration.fit.model import Column, Model
+from hwnoise.calibration.response.curves import Response
+from hwnoise.calibration.structure.groups import as_groups
+from hwnoise.calibration.structure.modes import CARRIERS, LoadingStep, faint_columns, find_modes
+from hwnoise.calibration.structure.neighbours import Offsets
+from hwnoise.calibration.structure.profiles import uneven_term, with_updated_profiles
+
+_MOST_COLUMNS, _MOST_LOADINGS = 72, 1 << 22
+_MOST_ROUNDS, _MOST_STEPS = 8, 25
+_MOST_SHARED_DRIVES = 8
+
+
+def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) -> Fit:
+    """The fit with noise that scales with the response's slope, if the data show it."""
+    if response is None:
+        return fit
+    model, feeds = fit.model, response.path.drive_of_channel(fit.cells.channels)
+    drives = np.unique(feeds)
+    if simultaneous and drives.size < min(feeds.size, _MOST_SHARED_DRIVES + 1):
+        model = model.with_columns([Column("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size)
+        added = np.arange(len(fit.model.variances), len(model.variances))
+    else:
+        model, added = model.with_private("drive"), np.array([len(model.private)])
+
+    def is_clear(trial: Fit, values: np.ndarray) -> bool:
+        return bool(values[added].sum() > 4 * np.sqrt(trial.covariance[np.ix_(added, added)].sum()))
+
+    trial = evaluate(fit.cells, model)
+    if not is_clear(trial, scoring_step(trial)):
+        return fit
+    trial = maximize(fit.cells, model)
+    return trial if is_clear(trial, trial.model.variances) else fit
+
+
+class Search:
+    """`inflation` is the factor by which drift of the private noise widens the variance of a covariance."""
+
+    def __init__(self, grid: tuple[int, int], simultaneous: bool, inflation: float) -> None:
+        self._grid, self._simultaneous, self._inflation = grid, simultaneous, inflation
+
+    def run(self, fit: Fit) -> Fit:
+        """The same `fit` object if nothing is found."""
+        start = fit = self._with_profiles(fit)
+        channels = int(fit.cells.usable.any(axis=0).sum())
+        if not self._simultaneous or channels < 3:
+            return fit
+        for _ in range(_MOST_ROUNDS):
+            grown = self._grown(fit, channels)
+            if grown is None:
+                break
+            before, fit = fit, self._pruned(self._polished(fit.cells, grown))
+            fit = self._with_profiles(self._with_groups(fit))
+            if _signature(fit.model) == _signature(before.model) and fit.log_likelihood < before.log_likelihood + channels:
+                break
+        if fit is not start and fit.model.profiles:
+            # Sources that were still missing made the channels look unequal.
+            fit = self._with_profiles(self._polished(fit.cells, replace(fit.model, profiles={})))
+        return fit
+
+    def _grown(self, fit: Fit, channels: int) -> Model | None:
+        model = fit.model
+        offsets = Offsets(fit, self._grid, self._inflation)
+        carrier, chi_square = offsets.evidence() or (None, 0.0)
+        room = min(_MOST_COLUMNS, _MOST_LOADINGS // channels + 2, channels // 2 + 2) - len(model.columns)
+        modes = find_modes(fit, self._inflation * self._blur(fit), room) if room > 0 else []
+        # A mode spends a parameter on each channel, so it must explain more than the neighbours do.
+        modes = [mode for mode in modes if carrier is None or mode.sigmas**2 - 2 * channels > chi_square]
+        if modes:
+            return model.with_columns([mode.column for mode in modes], [mode.variance for mode in modes])
+        return None if carrier is None else offsets.updated(model, carrier)
+
+    def _blur(self, fit: Fit) -> float:
+        """How much more than white noise the neighbours' noise can put into one direction, squared."""
+        cells, peak = fit.cells, 1.0
+        for carrier, part in fit.model.stationary.items():
+            total = np.abs(part.near).sum() + part.along_rows * part.grid[1] + part.along_columns * part.grid[0]
+            peak += total * float(np.max((fit.precision * (cells.signal**2 if carrier != "additive" else 1.0)).mean(axis=1)))
+        return peak**2
+
+    def _with_profiles(self, fit: Fit) -> Fit:
+        while carrier := uneven_term(fit, self._inflation * self._blur(fit) ** 0.5):
+            profiles = {**fit.model.profiles, carrier: np.ones(fit.cells.channels)}
+            fit = self._polished(fit.cells, replace(fit.model, profiles=profiles))
+        return fit
+
+    def _with_groups(self, fit: Fit) -> Fit:
+        live = fit.cells.usable.any(axis=0)
+        for carrier in CARRIERS:
+            if model := as_groups(fit.model, carrier, live):
+                trial = self._pruned(self._polished(fit.cells, model))
+                # Akaike's criterion: each free loading is expected to gain 1/2 by chance.
+                saved = (_mode_count(fit.model) - _mode_count(trial.model)) * live.sum()
+                if saved > 0 and trial.log_likelihood > fit.log_likelihood - saved * self._inflation * self._blur(fit):
+                    fit = trial
+        return fit
+
+    def _pruned(self, fit: Fit) -> Fit:
+        while faint := faint_columns(fit, self._inflation * self._blur(fit)):
+            fit = self._polished(fit.cells, fit.model.without(faint))
+        return fit
+
+    def _polished(self, cells: Cells, model: Model) -> Fit:
+        """Steps variances, loadings, profiles and neighbours together, with one pass over the readings for each step."""
+        previous = -np.inf
+        for _ in range(_MOST_STEPS):
+            loadings = LoadingStep(model, cells.channels)
+            fit = evaluate(cells, model, loadings.visit)
+            if abs(fit.log_likelihood - previous) < 0.5 + 0.02 * cells.channels * (len(model.profiles) + _mode_count(model)):
+                break
+            previous = fit.log_likelihood
+            model = loadings.applied(with_updated_profiles(fit, replace(model, variances=scoring_step(fit))))
+            if model.stationary:
+                model = Offsets(fit, self._grid, self._inflation).updated(model)
+        return fit
+
+
+def _mode_count(model: Model) -> int:
+    return sum(column.kind == "mode" for column in model.columns)
+
+
+def _signature(model: Model) -> object:
+    return sorted((column.kind, column.carrier) for column in model.columns), set(model.stationary)

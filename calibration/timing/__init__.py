@@ -1,0 +1,1 @@
+"""How the noise behaves in time."""
