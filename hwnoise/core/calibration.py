@@ -4,11 +4,13 @@ import os
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pydantic import Field
 
 from hwnoise.core.arrays import Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.noise import TERMS, NoiseModel
+from hwnoise.core.provenance import Provenance
 from hwnoise.core.settings import Floats, Settings
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class Calibration(Settings):
     problems: tuple[Problem, ...] = ()
     term_covariance: Floats
     """The covariance of the errors of `noise`'s five terms, in the order of `TERMS`."""
+    provenance: Provenance = Field(default_factory=Provenance)
 
     def error_axes(self) -> list[tuple[NoiseModel, NoiseModel]]:
         """The models at both 95% ends of each independent direction of error. Their effects add in quadrature."""
