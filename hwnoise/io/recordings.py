@@ -1,6 +1,6 @@
 """Reads a recording from any supported file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,10 @@ def read_recording(path: PathLike) -> Recording:
     """A netCDF recording (the finished patterns, if its run was interrupted), or an `.npz` file with `readings`."""
     with reading_errors(path):
         return _from_npz(path) if Path(path).suffix.lower() == ".npz" else read_netcdf(path)
+
+
+def read_runs(paths: Sequence[PathLike], **options: object) -> list[Recording]:
+    return [read_recording(path) for path in paths]
 
 
 @contextmanager

@@ -1,0 +1,62 @@
+"""What a user can settle about files that do not explain themselves."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from hwnoise.core.settings import Positive, Settings
+
+
+def _items(value: Any) -> Any:
+    """Lists arrive from the command line as "a,b,c"."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return value if value is None or hasattr(value, "__len__") else [value]
+
+
+def _lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _sides(value: Any) -> Any:
+    return _items(value.lower().replace("x", ",") if isinstance(value, str) else value)
+
+
+def _separator(value: Any) -> Any:
+    words = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+Axis = Annotated[Literal["pattern", "repeat", "channel", "row", "column"], BeforeValidator(_lowered)]
+
+
+class ReadOptions(Settings):
+    """None leaves a choice to the reader. A column is given by its name, or by its number counted from 0."""
+
+    channels: Annotated[Annotated[tuple[int | str, ...], Field(min_length=1)] | None, BeforeValidator(_items)] = None
+    time: int | str | None = None
+    """The column of times, or "none"."""
+    time_unit: str | None = None
+    interval_s: Positive | None = None
+    level: int | str | None = None
+    """The column that tells the patterns apart, or "none"."""
+    drive: Annotated[tuple[float, ...] | None, BeforeValidator(_items)] = None
+    """Each pattern's drive, in 0..1."""
+    dark: Path | None = None
+    dark_level: str | float | None = None
+    """The value of the level column in the rows that are dark."""
+    variable: str | None = None
+    """The array, group or sheet to read."""
+    axes: Annotated[tuple[Axis, ...] | None, BeforeValidator(_items)] = None
+    separator: Annotated[Annotated[str, Field(pattern=r"^[\t -/:-@|]$")] | None, BeforeValidator(_separator)] = None
+    decimal: Literal[".", ","] | None = None
+    first_line: PositiveInt | None = None
+    """The first line of readings, counted from 1."""
+    encoding: str | None = None
+    date_order: Annotated[Literal["dmy", "mdy"] | None, BeforeValidator(_lowered)] = None
+    units: str | None = None
+    bandwidth_hz: Positive | None = None
+    integration_s: Positive | None = None
+    simultaneous: bool | None = None
+    grid: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_sides)] = None
