@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.networks.layers import Gradients, Layer
 
 _ORDERS = 4
@@ -82,6 +82,31 @@ class ReLU(Activation):
 
     def expand(self, mean: FloatArray, deviation: FloatArray) -> Expansion:
         return expand_clipped(mean, deviation, 0.0, math.inf)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Threshold(Activation):
+    """1 above `level`, else 0. It passes no gradient, so training changes only the layers after it."""
+
+    level: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "level", float(finite_array(self.level, "Threshold's level", [])))
+
+    def forward(self, inputs: FloatArray) -> FloatArray:
+        return (inputs > self.level).astype(inputs.dtype)
+
+    def slope(self, outputs: FloatArray) -> FloatArray:
+        return np.zeros_like(outputs)
+
+    def expand(self, mean: FloatArray, deviation: FloatArray) -> Expansion:
+        from scipy.special import ndtr
+
+        gap = np.clip((self.level - mean) / np.maximum(deviation, 1e-150), -40.0, 40.0)
+        gap = np.where((deviation == 0) & (gap == 0), 40.0, gap)
+        density = np.exp(-(gap**2) / 2) / math.sqrt(2 * math.pi)
+        coefficients = np.moveaxis(hermevander(gap, _ORDERS - 1) / _NORMS, -1, 0) * density
+        return Expansion(ndtr(-gap), ndtr(-gap) * ndtr(gap), coefficients)
 
 
 def expand_clipped(

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from hwnoise.core.arrays import FloatArray, finite_array
+from hwnoise.core.arrays import FloatArray, finite_array, whole_number
 from hwnoise.core.errors import InputError
 
 Shape: TypeAlias = tuple[int, ...]
@@ -58,10 +58,11 @@ class Layer:
         return replace(self, **dict(zip(self.parameters, arrays, strict=True)))
 
     def __repr__(self) -> str:
+        defaults = {field.name: field.default for field in fields(self)}
         parts = (
             f"{name}={'×'.join(map(str, value.shape)) if isinstance(value, np.ndarray) else value}"
             for name, value in self.named_fields().items()
-            if value is not None
+            if isinstance(value, np.ndarray) or value != defaults[name]
         )
         return f"{type(self).__name__}({', '.join(parts)})"
 
@@ -136,12 +137,15 @@ class Analog(Layer):
     """Marks the neurons before it as physical. Without noise it passes them on unchanged.
 
     `range` holds the activations that go to the two ends of a device's span. `place` sets it.
+    `shots` consecutive readings of each tile are averaged.
     """
 
     _: KW_ONLY
     range: tuple[float, float] | None = None
+    shots: int = 1
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "shots", whole_number(self.shots, "Analog's shots"))
         if self.range is not None:
             ends = finite_array(self.range, "Analog's range", ["end"]).tolist()
             if len(ends) != 2 or not ends[0] < ends[1]:
