@@ -38,20 +38,26 @@ class Burst:
     def __len__(self) -> int:
         return len(self.readings)
 
-    def blocks(self) -> Iterator[tuple[int, FloatArray]]:
-        """Each block with its first repeat: read-only, contiguous, in a float type that holds it exactly."""
-        stored = self.readings.dtype
-        dtype = np.float32 if np.can_cast(stored, np.float32) else np.float64
+    def stored_blocks(self) -> Iterator[NDArray[Any]]:
+        """Consecutive repeats, as they are stored."""
         rows = max(4, _BLOCK_VALUES // self.readings.shape[1] // 4 * 4)
         for first in range(0, len(self), rows):
-            block = np.ascontiguousarray(self.readings[first : first + rows], dtype)
+            yield self.readings[first : first + rows]
+            self._release()
+
+    def blocks(self) -> Iterator[tuple[int, FloatArray]]:
+        """Each block with its first repeat: patched, read-only, contiguous, in a float type that holds it exactly."""
+        dtype = np.float32 if np.can_cast(self.readings.dtype, np.float32) else np.float64
+        first = 0
+        for stored in self.stored_blocks():
+            block = np.ascontiguousarray(stored, dtype)
             if self.patch:
-                inside = (first <= self.patch.repeats) & (self.patch.repeats < first + rows)
+                inside = (first <= self.patch.repeats) & (self.patch.repeats < first + len(block))
                 block = block.copy()
                 block[self.patch.repeats[inside] - first, self.patch.channels[inside]] = self.patch.values[inside]
             block.flags.writeable = False
             yield first, block
-            self._release()
+            first += len(block)
 
     def _release(self) -> None:
         """Hand a mapped file's pages back, so that memory use does not grow to the size of the file."""
@@ -73,7 +79,8 @@ class Burst:
         if patch:
             inside = patch.repeats < repeats
             patch = Patch(patch.repeats[inside], patch.channels[inside], patch.values[inside])
-        return replace(self, readings=self.readings[:repeats], patch=patch)
+        times = None if self.times is None else self.times[:repeats]
+        return replace(self, readings=self.readings[:repeats], times=times, patch=patch)
 
     def after(self, repeats: int) -> "Burst":
         """Without the first repeats, and without any patch."""
@@ -81,16 +88,24 @@ class Burst:
         return replace(self, readings=self.readings[repeats:], times=times, patch=None)
 
 
+def _unpadded(burst: Burst) -> Burst:
+    """Bursts of unequal length come padded with NaN at the end."""
+    if burst.readings.dtype.kind != "f" or not np.isnan(burst.readings[-1]).all():
+        return burst
+    present = np.flatnonzero(~np.isnan(burst.readings).all(axis=1))
+    return burst.first(int(present[-1]) + 1) if present.size else burst
+
+
 def bursts_of(recordings: Sequence[Recording]) -> list[Burst]:
     """In the order of measurement: each recording's dark, then its patterns."""
     bursts = []
     for run, recording in enumerate(recordings):
         if recording.dark is not None:
-            bursts.append(Burst(recording.dark, run, is_dark=True))
+            bursts.append(_unpadded(Burst(recording.dark, run, is_dark=True)))
         for pattern, readings in enumerate(recording.readings):
             drive = None if recording.drive is None else recording.drive[pattern]
             times = None if recording.times_s is None else recording.times_s[pattern]
-            bursts.append(Burst(readings, run, drive=drive, times=times))
+            bursts.append(_unpadded(Burst(readings, run, drive=drive, times=times)))
     return bursts
 
 

@@ -43,7 +43,12 @@ def count_equal(block: FloatArray, value: FloatArray, count: NDArray[Any]) -> No
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def project(
-    block: FloatArray, mean: FloatArray, usable: BoolArray, vectors: FloatArray, series: FloatArray, products: FloatArray
+    block: FloatArray,
+    mean: FloatArray,
+    usable: BoolArray,
+    vectors: FloatArray,
+    series: FloatArray,
+    products: FloatArray,
 ) -> None:
     """With r the block less its mean: series = r vectors', and products += series' r. One pass, four rows at a time."""
     repeats, channels = block.shape

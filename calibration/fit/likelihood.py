@@ -81,11 +81,20 @@ class Fit:
         return np.asarray(np.linalg.inv(matrix) / np.outer(scale, scale))
 
     @cached_property
+    def total_variance(self) -> FloatArray:
+        """Of each cell, as modelled."""
+        cells, model = self.cells, self.model
+        total = np.empty_like(cells.signal)
+        for rows in model.chunks(cells):
+            total[rows] = model.diagonal(cells, rows) + model.shared @ model.loadings(cells, rows) ** 2
+        return total
+
+    @cached_property
     def private_share(self) -> FloatArray:
         """Of each cell's modelled variance."""
-        share = self.model.total_variance(self.cells)
+        share = np.empty(self.cells.signal.shape, np.float32)
         for rows in self.model.chunks(self.cells):
-            share[rows] = self.model.diagonal(self.cells, rows) / share[rows]
+            share[rows] = self.model.diagonal(self.cells, rows) / self.total_variance[rows]
         return share
 
     @property
@@ -116,7 +125,11 @@ def non_negative_step(values: FloatArray, score: FloatArray, information: FloatA
 
 def evaluate(cells: Cells, model: Model, visit: Visitor | None = None) -> Fit:
     bursts, private, terms = len(cells.bursts), len(model.private), len(model.variances)
-    observed, expected, informations = np.empty((bursts, terms)), np.empty((bursts, terms)), np.empty((bursts, terms, terms))
+    observed, expected, informations = (
+        np.empty((bursts, terms)),
+        np.empty((bursts, terms)),
+        np.empty((bursts, terms, terms)),
+    )
     precision, ratio = np.empty_like(cells.mean), np.ones(cells.mean.shape, np.float32)
     all_series, deviance = [], 0.0
     for rows in model.chunks(cells):
@@ -147,10 +160,14 @@ def evaluate(cells: Cells, model: Model, visit: Visitor | None = None) -> Fit:
         block[:, private:, private:] = overlap * overlap.mT
 
         logs = np.einsum("bc,bc->b", np.log(inverse.diagonal), cells.usable[rows])
-        deviance += cells.dof[rows] @ (logs + np.linalg.slogdet(inverse.capacitance)[1] + (scaled - explained).sum(axis=1))
+        deviance += cells.dof[rows] @ (
+            logs + np.linalg.slogdet(inverse.capacitance)[1] + (scaled - explained).sum(axis=1)
+        )
     half = cells.dof[:, None] / 2
     scores = half * (observed - expected)
-    return Fit(cells, model, -deviance / 2, scores, half[:, None] * informations, half * expected, all_series, precision, ratio)
+    return Fit(
+        cells, model, -deviance / 2, scores, half[:, None] * informations, half * expected, all_series, precision, ratio
+    )
 
 
 def scoring_step(fit: Fit) -> FloatArray:

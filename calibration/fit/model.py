@@ -105,7 +105,9 @@ class Model:
         return replace(
             self,
             private=private,
-            columns=tuple(column for index, column in enumerate(self.columns, len(self.private)) if index not in dropped),
+            columns=tuple(
+                column for index, column in enumerate(self.columns, len(self.private)) if index not in dropped
+            ),
             variances=np.delete(self.variances, sorted(dropped)),
             profiles={carrier: profile for carrier, profile in self.profiles.items() if carrier in private},
         )
@@ -135,12 +137,6 @@ class Model:
             weights = 1.0 if column.loadings is None else column.loadings
             np.multiply(amplitude(cells, column.carrier, rows), weights, out=loadings[:, index])
         return loadings
-
-    def total_variance(self, cells: Cells) -> FloatArray:
-        total = np.empty_like(cells.signal)
-        for rows in self.chunks(cells):
-            total[rows] = self.diagonal(cells, rows) + self.shared @ self.loadings(cells, rows) ** 2
-        return total
 
     def stationary_times(self, cells: Cells, rows: slice, vectors: FloatArray) -> FloatArray:
         """The neighbours' covariance times vectors (burst, column, channel)."""

@@ -28,7 +28,10 @@ def relative_error(fit: Fit) -> float:
     """The mean squared error of a cell's standard deviation, as the model gives it from the cell's noisy mean."""
     cells, (additive, shot, multiplicative) = fit.cells, _curve(fit.model)
     stride = max(1, cells.channels // 256)
-    x, usable = np.abs(cells.signal[:, ::stride]), cells.usable[:, ::stride] & cells.signal[:, ::stride].any(axis=1)[:, None]
+    x, usable = (
+        np.abs(cells.signal[:, ::stride]),
+        cells.usable[:, ::stride] & cells.signal[:, ::stride].any(axis=1)[:, None],
+    )
     variance = additive + shot * x + multiplicative * x**2 + cells.jitter
     errors = (shot + 2 * multiplicative * x) ** 2 / (4 * variance * cells.repeats[:, None])
     return float(errors[usable].mean()) if usable.any() else 0.0

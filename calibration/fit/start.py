@@ -74,7 +74,9 @@ def identifiable(fit: Fit) -> tuple[Fit, set[Slot]]:
     """
     unknown: set[Slot] = set()
     while (doubtful := confounded(fit)).any():
-        slots = [slot for slot in SLOTS.values() if (index := index_of(fit.model, slot)) is not None and doubtful[index]]
+        slots = [
+            slot for slot in SLOTS.values() if (index := index_of(fit.model, slot)) is not None and doubtful[index]
+        ]
         unknown.update(slots)
         if not slots or len(fit.model.variances) == 1:
             break

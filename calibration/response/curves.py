@@ -47,7 +47,7 @@ def fit_response(fit: Fit) -> Response | None:
         return None
     feeds = find_feeds(drive, signal, usable)
     # No mean is trusted to better than 1e-5 of the range, and a dark one not far better than a bright one.
-    error = fit.model.total_variance(cells)[lit] / cells.repeats[lit, None]
+    error = fit.total_variance[lit] / cells.repeats[lit, None]
     error += 1e-2 * error.mean(axis=0) + (1e-5 * np.abs(signal).max()) ** 2
     weight = usable / error
     del error
@@ -117,5 +117,7 @@ def _variance_of_sum(fit: Fit, channels: IntArray, weights: FloatArray) -> float
     total = 0.0
     for rows in model.chunks(cells):
         shared = np.einsum("bkc,bc->bk", model.loadings(cells, rows), full[rows]) ** 2 @ model.shared
-        total += float(((model.diagonal(cells, rows) * full[rows] ** 2).sum(axis=1) + shared) @ (1 / cells.repeats[rows]))
+        total += float(
+            ((model.diagonal(cells, rows) * full[rows] ** 2).sum(axis=1) + shared) @ (1 / cells.repeats[rows])
+        )
     return total

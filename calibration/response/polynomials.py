@@ -20,7 +20,10 @@ class Polynomials:
         self._weighted = (self.basis * weight[..., None]).mT
         normal = self._weighted @ self.basis
         # The ridge settles a channel with too few levels on the lowest degree.
-        ridge = 1e-12 * np.arange(1, terms + 1) ** 3 * np.einsum("ctt->c", normal)[:, None] + np.finfo(np.float64).tiny ** 0.5
+        ridge = (
+            1e-12 * np.arange(1, terms + 1) ** 3 * np.einsum("ctt->c", normal)[:, None]
+            + np.finfo(np.float64).tiny ** 0.5
+        )
         self._root = np.linalg.cholesky(normal + ridge[:, None] * np.eye(terms))
 
     def _components(self, signals: FloatArray) -> FloatArray:

@@ -40,7 +40,9 @@ def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst]
         count += int(missing.sum())
         few = (missing.mean(axis=0) <= _MOST_MISSING) & ~np.isinf(values).any(axis=0)
         if few.any():
-            filled[index] = _patched(bursts[index], channels[few], missing[:, few], np.nanmedian(values[:, few], axis=0))
+            filled[index] = _patched(
+                bursts[index], channels[few], missing[:, few], np.nanmedian(values[:, few], axis=0)
+            )
     return filled, count
 
 
@@ -86,7 +88,7 @@ def wild_cells(fit: Fit, step: FloatArray) -> BoolArray:
     short = cells.usable & (cells.repeats < _LEAST_REPEATS)[:, None]
     if not short.any() or len(cells.bursts) < 3:
         return np.zeros_like(short)
-    deviation = np.sqrt(fit.model.total_variance(cells))
+    deviation = np.sqrt(fit.total_variance)
     deviates = rarest(2 * float(short.sum()))
     wild = np.zeros_like(short)
     for index in np.flatnonzero(short.any(axis=1)):

@@ -44,7 +44,9 @@ def unresolved(cells: Cells, step: FloatArray) -> BoolArray:
 def quantization_problem(share_unresolved: float, rounding_share: float, step: float) -> Problem | None:
     advice = "Choose a narrower range or more gain, so that the noise spans several steps."
     if share_unresolved:
-        found = f"In {percent(share_unresolved)} of the readings the noise is under half the converter's step of {step:.3g}"
+        found = (
+            f"In {percent(share_unresolved)} of the readings the noise is under half the converter's step of {step:.3g}"
+        )
         return Problem(code="quantization", message=f"{found}, so it cannot be measured there. {advice}")
     if rounding_share > 0.1:
         found = f"Rounding to the converter's step of {step:.3g} makes up {percent(min(rounding_share, 1))}"
@@ -82,6 +84,8 @@ def dead_problem(dead: BoolArray, stuck_cells: BoolArray) -> Problem | None:
     if dead.any():
         findings.append(f"No response on {channel_list(np.flatnonzero(dead))}.")
     if stuck_cells.any():
-        findings.append(f"Some patterns are frozen at one value on {channel_list(np.flatnonzero(stuck_cells.any(axis=0)))}.")
+        findings.append(
+            f"Some patterns are frozen at one value on {channel_list(np.flatnonzero(stuck_cells.any(axis=0)))}."
+        )
     advice = "These readings were left out. Check the fibre, cable and range of each, or take it out of the bench."
     return Problem(code="dead_channel", message=" ".join([*findings, advice])) if findings else None

@@ -18,6 +18,7 @@ from hwnoise.core.calibration import Problem
 from hwnoise.core.errors import InputError
 
 _ROUGH = 1.0  # standard errors: enough for screening
+_CLEARLY_BETTER = 25.0  # in log-likelihood
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,25 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) ->
     share = float(cells.repeats @ unresolved.sum(axis=1) / (cells.repeats @ cells.usable.sum(axis=1)))
     if share < 1:
         cells = cells.without(unresolved)
-    return _Pass(moments, first_fit(cells, slots, tolerance=_ROUGH), dark, step, rails, saturated, dead, stuck, share)
+    fit = first_fit(cells, slots, tolerance=_ROUGH)
+    if not cells.is_dark.any() and (shifted := _above_dimmest(fit, slots)):
+        fit, dark = shifted
+    return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, share)
+
+
+def _above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] | None:
+    """Without dark readings zero stands in for dark, unless the noise shows that the readings sit on an offset."""
+    cells, additive = fit.cells, fit.model.private_index("additive")
+    if len(cells.bursts) < 3 or additive is None:
+        return None
+    below_zero = cells.mean[cells.usable].min() < 0
+    if not below_zero and fit.model.variances[additive] > 2 * fit.errors[additive]:
+        return None
+    dark = np.full((1, 1), np.quantile(cells.mean[cells.usable], 0.5 / len(cells.bursts)))
+    shifted = first_fit(replace(cells, signal=(cells.mean - dark) * cells.usable), slots, tolerance=_ROUGH)
+    if shifted.log_likelihood < fit.log_likelihood + _CLEARLY_BETTER:
+        return None
+    return shifted, np.broadcast_to(dark, cells.mean.shape)
 
 
 def _without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
@@ -93,7 +112,9 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     bursts, missing = outliers.fill_missing(bursts, moments)
     if missing:
         found = f"{missing:,} readings ({percent(missing / total)}) are NaN, and were left out."
-        problems.append(Problem(code="missing", message=f"{found} Find out why the instrument or the export drops them."))
+        problems.append(
+            Problem(code="missing", message=f"{found} Find out why the instrument or the export drops them.")
+        )
     filled = outliers.patched_count(bursts)
     look = _look(bursts, moments_of(bursts) if filled else moments, slots)
     del moments
@@ -121,7 +142,7 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     saturated = look.saturated
     if look.rails:
         # Chosen by the model's deviation: choosing by a cell's own would keep the quieter ones.
-        saturated = saturated | (look.rails.near(fit.cells.mean, np.sqrt(fit.model.total_variance(fit.cells))) & fit.cells.usable)
+        saturated = saturated | (look.rails.near(fit.cells.mean, np.sqrt(fit.total_variance)) & fit.cells.usable)
     fit, response = _with_response(fit, saturated)
     limit = saturation.soft_limit(fit, look.moments)
     if np.isfinite(limit):

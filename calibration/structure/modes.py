@@ -105,7 +105,9 @@ def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
     values, vectors = gradient.eigenpairs(*((cells.channels, 1) if small else (1, _SCREENING_STEPS)))
     if not small and np.any(values[:, -1] > gradient.threshold):
         dense = cells.channels <= _DENSE_CHANNELS
-        values, vectors = gradient.eigenpairs(*((cells.channels, 1) if dense else (min(_SEARCH_WIDTH, room), _SEARCH_STEPS)))
+        values, vectors = gradient.eigenpairs(
+            *((cells.channels, 1) if dense else (min(_SEARCH_WIDTH, room), _SEARCH_STEPS))
+        )
     clear = values > gradient.threshold[:, None]
     if not clear.any():
         return []
@@ -115,7 +117,9 @@ def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
     both = np.tile(vectors[best, chosen], (len(CARRIERS), 1, 1))
     strengths = np.einsum("hvc,hvc->vh", gradient.times(both), both)
     carriers = np.argmax(strengths / gradient.error, axis=1)
-    return [gradient.mode(h, vector, strength[h]) for h, vector, strength in zip(carriers, both[0], strengths, strict=True)]
+    return [
+        gradient.mode(h, vector, strength[h]) for h, vector, strength in zip(carriers, both[0], strengths, strict=True)
+    ]
 
 
 def faint_columns(fit: Fit, inflation: float) -> list[int]:
@@ -124,7 +128,11 @@ def faint_columns(fit: Fit, inflation: float) -> list[int]:
     threshold = None
     faint = []
     for index, column in enumerate(model.columns, count):
-        if column.kind == "group" and column.carrier != "drive" and model.variances[index] < 4 * np.sqrt(inflation) * fit.errors[index]:
+        if (
+            column.kind == "group"
+            and column.carrier != "drive"
+            and model.variances[index] < 4 * np.sqrt(inflation) * fit.errors[index]
+        ):
             faint.append(index)
         if column.kind == "mode":
             threshold = _Gradient(fit, inflation).threshold if threshold is None else threshold
@@ -185,6 +193,8 @@ class LoadingStep:
             mixing = loadings[alike].T @ moments[np.ix_(alike, free)] @ whitening
             directions, sizes, _ = np.linalg.svd(mixing, full_matrices=False)
             for index, direction, size in zip(free, directions.T, sizes, strict=True):
-                columns[index] = Column("mode", carrier, direction * np.copysign(np.sqrt(len(direction)), direction.sum()))
+                columns[index] = Column(
+                    "mode", carrier, direction * np.copysign(np.sqrt(len(direction)), direction.sum())
+                )
                 variances[len(model.private) + index] = size**2 / len(direction)
         return replace(model, columns=tuple(columns), variances=variances)

@@ -64,7 +64,10 @@ class Offsets:
             information = information + np.einsum("b,hgbij->hgij", dof, power(pairs))
             for local, index in enumerate(range(len(cells.bursts))[rows]):
                 deviations = cells.bursts[index].take(patch, shots) - cells.mean[index, patch]
-                whitened = np.where(weight[local] > 0, deviations, 0.0) * weight[local] - fit.series[index][:shots] @ leak[local]
+                whitened = (
+                    np.where(weight[local] > 0, deviations, 0.0) * weight[local]
+                    - fit.series[index][:shots] @ leak[local]
+                )
                 excess = excess + power(amplitudes[:, local, None] * whitened).sum(axis=1)
 
         wanted = np.ix_(*(np.arange(-more, more + 1) for more in extent))
@@ -91,7 +94,9 @@ class Offsets:
             score, information = self._score[index].copy(), self._information[index, index].copy()
             if self._model.stationary:
                 other = 1 - index
-                through = self._information[index, other] / np.maximum(self._information[other, other], np.finfo(np.float64).tiny)
+                through = self._information[index, other] / np.maximum(
+                    self._information[other, other], np.finfo(np.float64).tiny
+                )
                 score -= through * self._score[other]
                 information -= through * self._information[index, other]
             information[information < 1e-3 * self._information[index, index]] = 0.0
@@ -103,7 +108,9 @@ class Offsets:
         return best
 
     def _window(self, shape: tuple[int, ...]) -> tuple[slice, ...]:
-        return tuple(slice(middle - side // 2, middle + side // 2 + 1) for middle, side in zip(self._centre, shape, strict=True))
+        return tuple(
+            slice(middle - side // 2, middle + side // 2 + 1) for middle, side in zip(self._centre, shape, strict=True)
+        )
 
     def updated(self, model: Model, added: Carrier | None = None) -> Model:
         """`model` with the covariances solved again, each cut off where it is no longer clear of its error."""

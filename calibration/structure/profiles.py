@@ -28,7 +28,9 @@ def _solve(matrices: FloatArray, right: FloatArray) -> FloatArray:
     """Solves for each channel, with a slight ridge."""
     scale = np.sqrt(np.einsum("cjj->cj", matrices))[..., None]
     scale[scale == 0] = 1.0
-    return np.asarray(np.linalg.solve(matrices / scale / scale.mT + 1e-9 * np.eye(scale.shape[1]), right / scale) / scale)
+    return np.asarray(
+        np.linalg.solve(matrices / scale / scale.mT + 1e-9 * np.eye(scale.shape[1]), right / scale) / scale
+    )
 
 
 def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
@@ -57,7 +59,9 @@ def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
         dof = 2 * expected[seen, index] ** 2 / alone[seen, index] / inflation
         deviates = score[seen, index] / np.sqrt(left[seen] * inflation)
         spread = np.mean(deviates**2)
-        overall = sigmas(spread, seen.sum() / np.mean(1 + 6 / dof)) > 3.3 and spread > 1.1 + np.median(dof) * 0.02**2 / 2
+        overall = (
+            sigmas(spread, seen.sum() / np.mean(1 + 6 / dof)) > 3.3 and spread > 1.1 + np.median(dof) * 0.02**2 / 2
+        )
         ratios = np.maximum(1 + deviates * np.sqrt(2 / dof), 0.0)
         single = (np.abs(sigmas(ratios, dof)) > rarest(2 * seen.sum(), 3e-4)) & (np.abs(ratios - 1) > 0.2) & (dof > 8)
         if (overall or single.any()) and spread > clearest:
@@ -84,7 +88,11 @@ def with_updated_profiles(fit: Fit, model: Model) -> Model:
     seen = own.all(axis=1)
     centre = model.variances[have]
     # The moment estimate of the spread is the start; expectation-maximization refines it.
-    spread = ((score**2 - own).sum(axis=0) / (own**2).sum(axis=0)).clip(0) + current[seen].var(axis=0) + 0.1 / own[seen].mean(axis=0)
+    spread = (
+        ((score**2 - own).sum(axis=0) / (own**2).sum(axis=0)).clip(0)
+        + current[seen].var(axis=0)
+        + 0.1 / own[seen].mean(axis=0)
+    )
     identity = np.eye(len(have))
     for _ in range(4):
         covariance = _solve(information + identity / spread, np.broadcast_to(identity, information.shape))
@@ -95,5 +103,7 @@ def with_updated_profiles(fit: Fit, model: Model) -> Model:
     variances, profiles = model.variances.copy(), dict(model.profiles)
     for index, column in zip(have, values.T, strict=True):
         variances[index] = column[seen].mean()
-        profiles[carriers[index]] = np.where(seen, column / variances[index], 1.0) if variances[index] else np.ones(len(column))
+        profiles[carriers[index]] = (
+            np.where(seen, column / variances[index], 1.0) if variances[index] else np.ones(len(column))
+        )
     return replace(model, variances=variances, profiles=profiles)

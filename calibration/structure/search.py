@@ -25,7 +25,9 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
     model, feeds = fit.model, response.path.drive_of_channel(fit.cells.channels)
     drives = np.unique(feeds)
     if simultaneous and drives.size < min(feeds.size, _MOST_SHARED_DRIVES + 1):
-        model = model.with_columns([Column("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size)
+        model = model.with_columns(
+            [Column("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size
+        )
         added = np.arange(len(fit.model.variances), len(model.variances))
     else:
         model, added = model.with_private("drive"), np.array([len(model.private)])
@@ -48,7 +50,7 @@ class Search:
 
     def run(self, fit: Fit) -> Fit:
         """The same `fit` object if nothing is found."""
-        start = fit = self._with_profiles(fit)
+        start = fit = self.with_profiles(fit)
         channels = int(fit.cells.usable.any(axis=0).sum())
         if not self._simultaneous or channels < 3:
             return fit
@@ -57,12 +59,15 @@ class Search:
             if grown is None:
                 break
             before, fit = fit, self._pruned(self._polished(fit.cells, grown))
-            fit = self._with_profiles(self._with_groups(fit))
-            if _signature(fit.model) == _signature(before.model) and fit.log_likelihood < before.log_likelihood + channels:
+            fit = self.with_profiles(self._with_groups(fit))
+            if (
+                _signature(fit.model) == _signature(before.model)
+                and fit.log_likelihood < before.log_likelihood + channels
+            ):
                 break
         if fit is not start and fit.model.profiles:
             # Sources that were still missing made the channels look unequal.
-            fit = self._with_profiles(self._polished(fit.cells, replace(fit.model, profiles={})))
+            fit = self.with_profiles(self._polished(fit.cells, replace(fit.model, profiles={})))
         return fit
 
     def _grown(self, fit: Fit, channels: int) -> Model | None:
@@ -82,10 +87,12 @@ class Search:
         cells, peak = fit.cells, 1.0
         for carrier, part in fit.model.stationary.items():
             total = np.abs(part.near).sum() + part.along_rows * part.grid[1] + part.along_columns * part.grid[0]
-            peak += total * float(np.max((fit.precision * (cells.signal**2 if carrier != "additive" else 1.0)).mean(axis=1)))
+            peak += total * float(
+                np.max((fit.precision * (cells.signal**2 if carrier != "additive" else 1.0)).mean(axis=1))
+            )
         return peak**2
 
-    def _with_profiles(self, fit: Fit) -> Fit:
+    def with_profiles(self, fit: Fit) -> Fit:
         while carrier := uneven_term(fit, self._inflation * self._blur(fit) ** 0.5):
             profiles = {**fit.model.profiles, carrier: np.ones(fit.cells.channels)}
             fit = self._polished(fit.cells, replace(fit.model, profiles=profiles))
@@ -113,7 +120,9 @@ class Search:
         for _ in range(_MOST_STEPS):
             loadings = LoadingStep(model, cells.channels)
             fit = evaluate(cells, model, loadings.visit)
-            if abs(fit.log_likelihood - previous) < 0.5 + 0.02 * cells.channels * (len(model.profiles) + _mode_count(model)):
+            if abs(fit.log_likelihood - previous) < 0.5 + 0.02 * cells.channels * (
+                len(model.profiles) + _mode_count(model)
+            ):
                 break
             previous = fit.log_likelihood
             model = loadings.applied(with_updated_profiles(fit, replace(model, variances=scoring_step(fit))))

@@ -28,7 +28,9 @@ def allan_sums(series: FloatArray, factors: IntArray) -> tuple[FloatArray, Float
     series, factors = np.ascontiguousarray(series, np.float64), np.ascontiguousarray(factors, np.int64)
     squares = np.zeros((len(series), factors.size))
     work = series.shape[1] * factors.size // 8
-    split_over_threads(lambda start, stop: add_allan(series[start:stop], factors, squares[start:stop]), len(series), work)
+    split_over_threads(
+        lambda start, stop: add_allan(series[start:stop], factors, squares[start:stop]), len(series), work
+    )
     return squares / (2.0 * factors**2), np.maximum(series.shape[1] + 1.0 - 2 * factors, 0.0)
 
 

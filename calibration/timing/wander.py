@@ -10,8 +10,9 @@ import numpy as np
 
 from hwnoise.calibration.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit, Inverse, non_negative_step, normalized
+from hwnoise.calibration.timing.sample import Sample
 from hwnoise.calibration.timing.stretches import Stretches
-from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.drift import Drift, Line, Wander
 
 _SIGMAS, _LEAST_EFFECT = 4.0, 0.05
@@ -30,11 +31,16 @@ class TimeBehaviour:
     """The factor by which drift widens the variance of a term's estimate."""
     private_inflation: float
 
+    @classmethod
+    def white(cls, fit: Fit) -> "TimeBehaviour":
+        return cls({}, np.ones_like(fit.model.variances), np.ones_like(fit.model.variances), 1.0)
+
 
 class _Sums:
     """The sums of squares behind each term's score: in all, at each time scale, and at each frequency."""
 
-    def __init__(self, fit: Fit, stretches: Stretches, channels: IntArray, sample: list[FloatArray]) -> None:
+    def __init__(self, fit: Fit, sample: Sample) -> None:
+        stretches, channels = sample.stretches, sample.channels
         cells, model, rows = fit.cells, fit.model, stretches.rows
         private, terms = len(model.private), len(model.variances)
         self.information, expected = fit.informations[rows].sum(axis=0), fit.expected[rows].sum(axis=0)
@@ -45,7 +51,10 @@ class _Sums:
             for local, row in enumerate(range(len(cells.bursts))[chunk]):
                 if row not in rows:
                     continue
-                whitened = inverse.weight[local, channels, None] * sample[row] - inverse.leak[local][:, channels].T @ fit.series[row].T
+                whitened = (
+                    inverse.weight[local, channels, None] * sample.deviations[row]
+                    - inverse.leak[local][:, channels].T @ fit.series[row].T
+                )
                 series = np.concatenate([whitened, fit.series[row].T])
                 weights = np.zeros((terms, len(series)))
                 weights[:private, : channels.size] = inverse.bases[local][:, channels]
@@ -87,12 +96,11 @@ class _Sums:
             freedom = 1 - np.einsum("jk,kl,jl->j", matrix[:, chosen], inner, matrix[:, chosen])
 
 
-def time_behaviour(fit: Fit, stretches: Stretches, channels: IntArray, sample: list[FloatArray]) -> TimeBehaviour:
-    """`sample` holds each burst's deviations from its mean on `channels`, as (channel, repeat)."""
-    variances = fit.model.variances
+def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
+    variances, stretches = fit.model.variances, sample.stretches
     if not stretches.rows:
-        return TimeBehaviour({}, np.ones_like(variances), np.ones_like(variances), 1.0)
-    sums = _Sums(fit, stretches, channels, sample)
+        return TimeBehaviour.white(fit)
+    sums = _Sums(fit, sample)
     lines = _find_lines(sums, stretches, variances)
     # Lines are taken out first: at some time scales they look like drift.
     steady = variances.copy()
@@ -101,7 +109,9 @@ def time_behaviour(fit: Fit, stretches: Stretches, channels: IntArray, sample: l
         for line in found:
             turn = np.pi * line.cycles_per_reading
             shape = np.zeros(excess.shape[1])
-            shape[: stretches.factors.size] = 2 * np.sin(turn * stretches.factors) ** 4 / (stretches.factors * np.sin(turn) ** 2)
+            shape[: stretches.factors.size] = (
+                2 * np.sin(turn * stretches.factors) ** 4 / (stretches.factors * np.sin(turn) ** 2)
+            )
             excess -= np.outer(sums.information[:, term], line.fraction * variances[term] * (shape - 1))
             steady[term] -= line.fraction * variances[term]
     dof = sums.dof[:, None] * stretches.scale_dof()
@@ -127,7 +137,9 @@ def _find_lines(sums: _Sums, stretches: Stretches, variances: FloatArray) -> dic
     around[:, -_MEDIAN_REACH:] = sums.spectrum[:, -2 : -2 - _MEDIAN_REACH : -1]
     windows = np.lib.stride_tricks.sliding_window_view(around, 2 * _MEDIAN_REACH + 1, axis=1)
     dof = sums.spectrum_dof[:, None]
-    background = np.sort(windows)[..., _MEDIAN_REACH] / (1 - 2 / (9 * np.maximum(dof, 1))) ** 3 + np.finfo(np.float64).tiny
+    background = (
+        np.sort(windows)[..., _MEDIAN_REACH] / (1 - 2 / (9 * np.maximum(dof, 1))) ** 3 + np.finfo(np.float64).tiny
+    )
     surprise = sigmas(sums.spectrum / background, dof / 1.5).max(axis=0)  # the background is uncertain too
     surprise[:3] = surprise[-1] = 0.0
     found: dict[int, list[Line]] = {}
@@ -145,7 +157,9 @@ def _find_lines(sums: _Sums, stretches: Stretches, variances: FloatArray) -> dic
         for term, change in sums.attribute(5 * excess, 5 * errors, variances > 0).items():
             room = 1 - sum(line.fraction for line in found.get(term, []))
             if (fraction := min(float(change[0]) / 5 / variances[term], room)) > 0.01:
-                frequency = float(np.average(stretches.frequencies[band], weights=heights[term] + np.finfo(np.float64).tiny))
+                frequency = float(
+                    np.average(stretches.frequencies[band], weights=heights[term] + np.finfo(np.float64).tiny)
+                )
                 found.setdefault(term, []).append(Line(fraction=fraction, cycles_per_reading=frequency))
     return found
 
@@ -202,4 +216,6 @@ def _behaviour(
     inflation = 1 + np.einsum("ja,ab,jb->j", shares, overlap, shares)
     noticeable = variances[:private] * fit.expected.sum(axis=0)[:private] > 0.01 * fit.expected.sum(axis=0) @ variances
     private_drifts = any(term < private for term in terms)
-    return TimeBehaviour(drifts, kept, inflation, float(inflation[:private][noticeable].max(initial=1.0)) if private_drifts else 1.0)
+    return TimeBehaviour(
+        drifts, kept, inflation, float(inflation[:private][noticeable].max(initial=1.0)) if private_drifts else 1.0
+    )

@@ -9,6 +9,7 @@ from pydantic import Field
 from hwnoise.core.arrays import Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
+from hwnoise.core.evidence import Evidence, RunSpread, TimeSplit, Timing
 from hwnoise.core.noise import TERMS, NoiseModel
 from hwnoise.core.provenance import Provenance
 from hwnoise.core.settings import Floats, Settings
@@ -25,12 +26,22 @@ class Problem(Settings):
 
 
 class Calibration(Settings):
+    """A device's noise, as far as its recordings show it."""
+
     noise: NoiseModel
     estimates: dict[str, Estimate | None]
     """None where the data cannot give the estimate; a problem then says what to measure."""
     problems: tuple[Problem, ...] = ()
     term_covariance: Floats
     """The covariance of the errors of `noise`'s five terms, in the order of `TERMS`."""
+    findings: tuple[str, ...] = ()
+    """In words, what `noise` holds beyond the five terms."""
+    splits: dict[str, TimeSplit] = Field(default_factory=dict)
+    """The slow and the white part of each estimate. Empty if the bursts are too short to tell."""
+    timing: Timing | None = None
+    repeatability: dict[str, RunSpread] = Field(default_factory=dict)
+    """Empty for one recording."""
+    evidence: Evidence = Field(default_factory=Evidence)
     provenance: Provenance = Field(default_factory=Provenance)
 
     def error_axes(self) -> list[tuple[NoiseModel, NoiseModel]]:
@@ -57,6 +68,18 @@ class Calibration(Settings):
         from hwnoise.io import write_calibration
 
         write_calibration(self, path)
+
+    def __str__(self) -> str:
+        lines = [f"PROBLEM {problem.code}: {problem.message}" for problem in self.problems]
+        for name, estimate in self.estimates.items():
+            split = self.splits.get(name)
+            slow = f"  (slow {split.slow:.2g}, white {split.white:.2g})" if split and split.slow else ""
+            lines.append(f"{name:<28} {'not identifiable' if estimate is None else estimate}{slow}")
+        for name, spread in self.repeatability.items():
+            lines.append(f"{name:<28} spread between runs {spread.between:.2g}, within a run {spread.within:.2g}")
+        return "\n".join([*lines, *self.findings])
+
+    __repr__ = __str__
 
 
 def noise_of(source: NoiseModel | Calibration) -> NoiseModel:

@@ -41,6 +41,9 @@ class Provenance(Conditions):
     simultaneous: bool = True
     started_utc: str | None = None
     snapshot: Snapshot | None = None
+    channel_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    """What the readers of the files assumed or left out."""
     data_hash: str | None = None
     """XXH3-128 of the readings and the dark readings."""
     version: str = VERSION

@@ -34,6 +34,9 @@ class Recording:
     integration_s: float | None = None
     started_utc: str | None = None
     snapshot: Snapshot | None = None
+    channel_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader assumed or left out."""
     unfinished_patterns: int = 0
     """How many more patterns an interrupted run had planned."""
 
@@ -63,6 +66,11 @@ class Recording:
                 if number.size != 1 or not number.item() > 0:
                     raise InputError(f"{name} must be one positive number, not {value}")
                 keep(name, number.item())
+        keep("notes", tuple(self.notes))
+        if self.channel_names is not None:
+            keep("channel_names", tuple(str(name) for name in self.channel_names))
+            if len(self.channel_names) != self.channels:
+                raise InputError(f"there are {len(self.channel_names)} channel_names for {self.channels} channels")
         if self.grid is not None:
             keep("grid", tuple(int(side) for side in finite_array(self.grid, "grid").ravel()))
             if len(self.grid) > 2 or min(self.grid) < 1 or math.prod(self.grid) != self.channels:

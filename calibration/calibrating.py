@@ -1,0 +1,114 @@
+"""From recordings to a calibration."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from hwnoise.calibration.analysis import analyse
+from hwnoise.calibration.bursts import bursts_of
+from hwnoise.calibration.levels import Levels
+from hwnoise.calibration.results.assembly import noise_model
+from hwnoise.calibration.results.curves import evidence_of, timing_of
+from hwnoise.calibration.results.diagnosis import diagnose
+from hwnoise.calibration.results.estimates import Estimates
+from hwnoise.calibration.results.findings import findings_of
+from hwnoise.core.calibration import Calibration
+from hwnoise.core.errors import InputError
+from hwnoise.core.noise import TERMS
+from hwnoise.core.provenance import Conditions, Provenance
+from hwnoise.core.recording import Recording
+
+
+def calibrate(recording: Recording | Sequence[Recording], *, absent: str | Iterable[str] = ()) -> Calibration:
+    """Estimate a device's noise by maximum likelihood, with 95% intervals.
+
+    Several recordings of one device are fitted together, each above its own dark level. `absent` names the terms that
+    are known to be zero, such as "shot". Structure, drift and the response enter the model only if the data call for
+    them. The recordings are never changed, and the same ones always give the same calibration.
+    """
+    recordings = _checked(recording)
+    first = recordings[0]
+    analysis = analyse(recordings, _absent_terms(absent))
+    estimates = Estimates(analysis, first.units)
+    levels = Levels(analysis.fit.cells, analysis.fit.cells.usable)
+    noise, spreads = noise_model(estimates), estimates.repeatability()
+    return Calibration(
+        noise=noise,
+        estimates=estimates.named,
+        problems=diagnose(estimates, levels, spreads, first.interval_s),
+        term_covariance=estimates.term_covariance() * analysis.resolved,
+        findings=findings_of(noise, has_drive=analysis.screened.response is not None),
+        splits=estimates.splits(),
+        timing=timing_of(analysis, first.interval_s),
+        repeatability=spreads,
+        evidence=evidence_of(analysis, levels),
+        provenance=_provenance(recordings),
+    )
+
+
+def _absent_terms(absent: str | Iterable[str]) -> frozenset[str]:
+    names = frozenset(
+        str(name).strip().lower().replace("-", "_") for name in ([absent] if isinstance(absent, str) else absent)
+    )
+    if unknown := sorted(names.difference(TERMS)):
+        raise InputError(f"{unknown[0]!r} is not a noise term: the terms are {', '.join(TERMS)}")
+    if names.issuperset(["additive_uncorrelated", "multiplicative_uncorrelated", "shot"]):
+        raise InputError("at least one of the uncorrelated terms, or shot, must be fitted")
+    return names
+
+
+def _conditions(recording: Recording) -> Conditions:
+    return Conditions(**{name: getattr(recording, name) for name in Conditions.model_fields})
+
+
+def _checked(given: Recording | Sequence[Recording]) -> list[Recording]:
+    recordings = list(given) if isinstance(given, list | tuple) else [given]
+    if not recordings:
+        raise InputError("there is no recording to calibrate: the list is empty")
+    checked = []
+    for run, recording in enumerate(recordings):
+        if not isinstance(recording, Recording):
+            raise InputError(
+                f"calibrate takes a Recording, not {type(recording).__name__}: use hn.Recording(readings, dark=...) "
+                "for arrays, or hn.read_recording(path) for files"
+            )
+        checked.append(recording)
+        if recording.repeats < 2:
+            raise InputError("one repeat of each pattern shows no noise: take at least 2 repeats")
+        differences = _conditions(checked[0]).mismatches(_conditions(recording))
+        if recording.channels != checked[0].channels:
+            differences.append(f"it has {recording.channels} channels, not {checked[0].channels}")
+        if recording.simultaneous != checked[0].simultaneous:
+            differences.append("only one of them has its channels read at the same instant")
+        if differences:
+            raise InputError(f"recording {run} cannot be calibrated together with the first: {'; '.join(differences)}")
+    return checked
+
+
+def _notes(recording: Recording) -> list[str]:
+    unfinished = f"The run was interrupted with {recording.unfinished_patterns} patterns still to measure."
+    return [*recording.notes, *[unfinished] * bool(recording.unfinished_patterns)]
+
+
+def _provenance(recordings: Sequence[Recording]) -> Provenance:
+    import xxhash
+
+    digest = xxhash.xxh3_128()
+    for burst in bursts_of(recordings):
+        for block in burst.stored_blocks():
+            digest.update(np.ascontiguousarray(block).data)
+    first = recordings[0]
+    return Provenance(
+        **dict(_conditions(first)),
+        patterns=sum(recording.patterns for recording in recordings),
+        repeats=min(recording.repeats for recording in recordings),
+        dark_repeats=sum(len(recording.dark) for recording in recordings if recording.dark is not None),
+        runs=len(recordings),
+        interval_s=first.interval_s,
+        simultaneous=first.simultaneous,
+        started_utc=first.started_utc,
+        snapshot=first.snapshot,
+        channel_names=first.channel_names,
+        notes=tuple(dict.fromkeys(note for recording in recordings for note in _notes(recording))),
+        data_hash=digest.hexdigest(),
+    )

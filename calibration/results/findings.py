@@ -1,0 +1,77 @@
+"""What a model holds beyond the five terms, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hwnoise.calibration.wording import channel_list, percent
+from hwnoise.core.noise import NoiseModel
+from hwnoise.core.response import Table
+from hwnoise.core.structure import Groups, Mode, Neighbours
+
+_MOST_NAMED = 8
+
+
+def findings_of(noise: NoiseModel, *, has_drive: bool) -> list[str]:
+    found = list(_profiles(noise))
+    for part in noise.structure:
+        kind = "multiplicative" if part.follows_signal else "additive"
+        match part:
+            case Mode():
+                found.append(_mode(part, kind))
+            case Groups():
+                found += _groups(part, kind)
+            case Neighbours():
+                where = "line" if len(part.grid) == 1 else f"{part.grid[0]} × {part.grid[1]} grid"
+                reach = max(max(part.kernel.shape) // 2 - 2, 1)
+                found.append(
+                    f"Neighbours on the {where}, up to {reach} apart, share {kind} noise (D = {part.intensity:.2g})."
+                )
+    return found + list(_response(noise)) if has_drive else found
+
+
+def _profiles(noise: NoiseModel) -> Iterator[str]:
+    for kind in ("additive", "multiplicative", "shot"):
+        if (profile := getattr(noise, f"{kind}_profile")) is not None:
+            yield (
+                f"The channels differ in their own {kind} noise, from {profile.min():.2g} times the mean "
+                f"(channel {profile.argmin()}) to {profile.max():.2g} times (channel {profile.argmax()})."
+            )
+
+
+def _mode(mode: Mode, kind: str) -> str:
+    size = np.abs(mode.loadings)
+    strong = np.flatnonzero(size > size.max() / 2)
+    signs = ", with opposite signs" if np.ptp(np.sign(mode.loadings[strong])) else ""
+    return f"A shared {kind} mode (D = {mode.intensity:.2g}) is strongest on {channel_list(strong)}{signs}."
+
+
+def _groups(groups: Groups, kind: str) -> Iterator[str]:
+    count = groups.intensities.size
+    for label, intensity in enumerate(groups.intensities[: _MOST_NAMED if count <= _MOST_NAMED else 2]):
+        members = channel_list(np.flatnonzero(groups.labels == label)).capitalize()
+        yield f"{members} share a source of {kind} noise (D = {intensity:.2g})."
+    if count > _MOST_NAMED:
+        yield f"So do {count - 2} more groups of channels (mean D = {groups.intensities[2:].mean():.2g})."
+
+
+def _response(noise: NoiseModel) -> Iterator[str]:
+    if noise.feeds is not None and (drives := np.unique(noise.feeds)).size > 1:
+        fed = [
+            f"drive {drive} feeds {channel_list(np.flatnonzero(noise.feeds == drive))}"
+            for drive in drives[:_MOST_NAMED]
+        ]
+        yield ("; ".join(fed) + "; and so on" * (drives.size > _MOST_NAMED)).capitalize() + "."
+    if isinstance(noise.response, Table):
+        own = (
+            "Each channel has its own response curve" if noise.response.signal.ndim == 2 else "The response is a curve"
+        )
+        yield f"{own}, not a line through the dark level."
+    if noise.crosstalk is not None and not noise.crosstalk.ndim:
+        yield f"Each channel also reads {percent(float(noise.crosstalk))} of each neighbour's signal."
+    elif noise.crosstalk is not None:
+        leaks = noise.crosstalk - np.eye(len(noise.crosstalk))
+        to, source = np.unravel_index(np.abs(leaks).argmax(), leaks.shape)
+        yield f"There is crosstalk. At worst, channel {to} reads {percent(leaks[to, source])} of channel {source}."
+    if noise.drive_noise:
+        yield f"The drives have noise of their own (D = {noise.drive_noise:.2g}), which scales with the response's slope."
