@@ -128,13 +128,7 @@ def _outer(rows: FloatArray) -> FloatArray:
 
 def through_analog(step: AnalogStep) -> Stage:
     """Noise that follows the signal takes E[x x'], so it also acts on the noise of earlier layers."""
-    placement = step.placement
-    same_tile = placement.tile_of[:, None] == placement.tile_of
-    additive, multiplicative, shot = step.private
-    steady = step.offset_deviation**2 * same_tile + np.diag(additive)
-    relative = step.gain_deviation**2 * same_tile + np.diag(multiplicative * (1 + step.gain_deviation**2))
-    for follows_signal, mixing in step.structure:
-        (relative if follows_signal else steady)[...] += (mixing @ mixing.T).toarray()
+    placement, shot, (steady, relative) = step.placement, step.private[2], step.second_moments()
 
     def stage(state: Gaussian) -> Gaussian:
         x, earlier = state.mean + placement.shift, state.covariance
@@ -154,9 +148,9 @@ def through_detector(step: AnalogStep) -> list[Stage]:
     """Quantization as a white error of a twelfth of the squared step, then clipping."""
     if (ends := step.readable) is None:
         return []
-    rounding = (
-        (ends[1] - ends[0]) ** 2 / (12 * (2**step.noise.adc_bits - 1) ** 2) if step.noise.adc_bits else 0 * ends[0]
-    )
+    if step.placement.shots > 1:
+        raise OutOfReachError("the detector clips or rounds each of the readings that are averaged")
+    rounding = step.rounding_variance
 
     def quantize(state: Gaussian) -> Gaussian:
         return Gaussian(state.mean, state.spread + (rounding if state.spread.ndim == 2 else np.diag(rounding)))

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwnoise.core.arrays import FloatArray, IntArray, real_array
+from hwnoise.core.arrays import FloatArray, IntArray, finite_array, real_array
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
@@ -39,6 +39,12 @@ class Distribution:
         if self.variance is None:
             raise InputError("one repeat gives no variance: ask for at least 2")
         return self.variance
+
+    def squared_error(self, wanted: FloatArray) -> float:
+        """The mean over shots, samples and outputs."""
+        # A sampled mean is itself noisy, so it already holds one shot's share of the variance.
+        share = 1 - 1 / self.votes().shots if self.method == "sampled" else 1.0
+        return float(np.mean((self.mean - wanted) ** 2) + (share * self.known_variance().mean() if share else 0.0))
 
 
 class Reruns(NamedTuple):
@@ -105,6 +111,13 @@ class Outputs:
         below, above = self._reach(lambda reruns, model: reruns.votes(model).shares[chosen].mean(keepdims=True), error)
         return Estimate(value, max(value - below.item(), 0.0), min(value + above.item(), 1.0))
 
+    def rms_error(self, wanted: ArrayLike) -> float:
+        """Of one shot against `wanted` (sample, output), such as the outputs without noise. It includes any bias."""
+        reference = finite_array(wanted, "wanted")
+        if reference.shape[:1] != self.mean.shape[:1] or reference.size != self.mean.size:
+            raise InputError(f"wanted must have the outputs' shape {self.mean.shape}, not {reference.shape}")
+        return math.sqrt(self._distribution.squared_error(reference.reshape(self.mean.shape)))
+
     def _reach(
         self, measure: Callable[[Reruns, NoiseModel], FloatArray], error: float
     ) -> tuple[FloatArray, FloatArray]:
@@ -129,6 +142,10 @@ class Outputs:
     def __repr__(self) -> str:
         clipped = f", {100 * self.clipped:.2g}% of analog values clipped" if self.clipped else ""
         return f"Outputs({len(self.mean)} samples × {self.mean.shape[1]} outputs, {self.method}{clipped})"
+
+
+def percent(fraction: Estimate) -> Estimate:
+    return Estimate(100 * fraction.value, 100 * fraction.low, 100 * fraction.high, "%")
 
 
 def checked_labels(labels: ArrayLike, samples: int, outputs: int) -> IntArray:

@@ -67,18 +67,20 @@ class Placement:
     shift: float = 0.0
     range: tuple[float, float] | None = None
     """The activations that the span holds. None: the model has no span, and takes any."""
+    shots: int = 1
+    """How many consecutive readings of each tile are averaged."""
 
     @classmethod
     def of(cls, layer: Analog, neurons: int, noise: NoiseModel) -> "Placement":
         channels = noise.width or neurons
         if noise.span is None:
-            return cls(neurons, channels)
+            return cls(neurons, channels, shots=layer.shots)
         if layer.range is None:
             raise InputError("the noise model has a span, so the network must be placed: see place")
         low, high = layer.range
         start, stop = sorted(noise.span, key=abs)  # the low end goes nearest to dark, where noise is least
         scale = (stop - start) / (high - low)
-        return cls(neurons, channels, scale, start / scale - low, layer.range)
+        return cls(neurons, channels, scale, start / scale - low, layer.range, layer.shots)
 
     @property
     def tiles(self) -> int:

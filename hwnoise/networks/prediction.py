@@ -1,7 +1,6 @@
 """`predict`: a closed form where there is one, moments where they hold, and sampling where neither will do."""
 
 import functools
-import math
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +19,8 @@ from hwnoise.networks.simulation import RERUN_SHOTS, sample, sampled_reruns
 
 _KEY = 0x9E3779B9  # a prediction is the same at each call
 _ACCURACY_SHOTS = 1 << 19  # over all samples: the standard error is then 0.07 points at most
-_FALLBACK_SHOTS, _FALLBACK_REPEATS = 1 << 21, 256
-_PILOT_SAMPLES, _PILOT_REPEATS = 32, 8192
+_FALLBACK_REPEATS = 256  # at least, since each sample's variance must be good too
+_PILOT_SAMPLES = 32
 _TOLERANCE, _ACCURACY_TOLERANCE = 0.02, 0.003
 _MANY_SUMMANDS = 128
 
@@ -32,18 +31,28 @@ def predict(net: Network, x: ArrayLike, noise: NoiseModel | Calibration, *, fall
     An approximation whose error is not known to be small is first checked against sampling, on a few samples. If it
     misses by over 2%, all samples are simulated. `fallback=False` returns the approximation, however poor it is.
     """
+    return predicted(scenario_of(net, x, noise), noise, _ACCURACY_SHOTS, fallback=fallback)
+
+
+def scenario_of(net: Network, x: ArrayLike, noise: NoiseModel | Calibration) -> Scenario:
+    """Checked, placed, in float64, and with the same random numbers at each call."""
     inputs, model = network_of(net).checked_inputs(x), noise_of(noise)
-    scenario = Scenario(placed(net, inputs, model).astype(np.float64), inputs, model, _KEY)
+    return Scenario(placed(net, inputs, model).astype(np.float64), inputs, model, _KEY)
+
+
+def predicted(scenario: Scenario, noise: NoiseModel | Calibration, shots: int, *, fallback: bool = True) -> Outputs:
+    """Whatever must be sampled takes about `shots` draws over all samples."""
+    model = scenario.noise
     clips = bool(model.adc_bits) or scenario.may_clip()
     try:
         way = propagation(scenario, clips=clips)
     except OutOfReachError as error:
         if fallback:
-            return _sampled(scenario, noise)
+            return _sampled(scenario, noise, shots)
         raise InputError(f"moments cannot be carried through this network, since {error}: allow fallback") from None
-    pilot = _Pilot(scenario, clips)
+    pilot = _Pilot(scenario, clips, shots)
     if fallback and not way.trusted and not pilot.confirms_moments():
-        return _sampled(scenario, noise)
+        return _sampled(scenario, noise, shots)
 
     @functools.cache
     def sums_are_gaussian() -> bool:
@@ -51,40 +60,36 @@ def predict(net: Network, x: ArrayLike, noise: NoiseModel | Calibration, *, fall
             return False
         return not fallback or (way.trusted and way.summands >= _MANY_SUMMANDS) or pilot.confirms_votes()
 
-    def votes(model: NoiseModel, shots: int) -> Votes:
+    def votes(model: NoiseModel, draws: int, *, aligned: bool) -> Votes:
         other = scenario.under(model)
         if sums_are_gaussian() and isinstance(other_way := propagation(other, clips=clips), Conditional):
-            return other_way.votes(shots)
-        return sample(other, _repeats(scenario, shots), aligned=shots == RERUN_SHOTS, in_output_space=True).votes()
+            return other_way.votes(draws)
+        return sample(other, scenario.repeats_for(draws), aligned=aligned, in_output_space=True).votes()
 
     def variance(model: NoiseModel) -> FloatArray:
         try:
             return propagation(scenario.under(model), clips=clips).moments()[1]
         except OutOfReachError:
-            return _sampled(scenario.under(model), model).variance
+            return _sampled(scenario.under(model), model, shots).variance
 
     mean, spread, clipped = way.moments()
     if clips or (len(scenario.steps) > 1 and (model.span or model.clip)):
-        clipped = sample(scenario, _repeats(scenario, RERUN_SHOTS)).clipped
-    own_votes = functools.cache(lambda: votes(model, _ACCURACY_SHOTS))
+        clipped = sample(scenario, scenario.repeats_for(RERUN_SHOTS)).clipped
+    own_votes = functools.cache(lambda: votes(model, shots, aligned=False))
     distribution = Distribution(mean, spread, own_votes, "exact" if way.exact else "moments", clipped)
-    return Outputs(distribution, noise, Reruns(variance, lambda other: votes(other, RERUN_SHOTS)))
+    return Outputs(distribution, noise, Reruns(variance, lambda other: votes(other, RERUN_SHOTS, aligned=True)))
 
 
-def _repeats(scenario: Scenario, shots: int, least: int = 4) -> int:
-    return max(least, math.ceil(shots / len(scenario.inputs)))
-
-
-def _sampled(scenario: Scenario, noise: NoiseModel | Calibration) -> Outputs:
-    repeats = _repeats(scenario, _FALLBACK_SHOTS, _FALLBACK_REPEATS)
+def _sampled(scenario: Scenario, noise: NoiseModel | Calibration, shots: int) -> Outputs:
+    repeats = max(scenario.repeats_for(4 * shots), _FALLBACK_REPEATS * shots // _ACCURACY_SHOTS)
     return Outputs(sample(scenario, repeats), noise, sampled_reruns(scenario, repeats))
 
 
 class _Pilot:
     """Compares an approximation with sampling, on a few of the samples."""
 
-    def __init__(self, scenario: Scenario, clips: bool) -> None:
-        self._whole, self._clips = scenario, clips
+    def __init__(self, scenario: Scenario, clips: bool, shots: int) -> None:
+        self._whole, self._clips, self._shots = scenario, clips, shots
 
     @functools.cached_property
     def _way(self) -> Propagation:
@@ -96,7 +101,7 @@ class _Pilot:
 
     @property
     def _shots_each(self) -> int:
-        return _repeats(self._way.scenario, _PILOT_SAMPLES * _PILOT_REPEATS)
+        return self._way.scenario.repeats_for(self._shots // 2)
 
     def confirms_moments(self) -> bool:
         """Whether the rms errors of the variance, and of the mean in deviations, are within the tolerance."""
@@ -111,5 +116,5 @@ class _Pilot:
     def confirms_votes(self) -> bool:
         assert isinstance(self._way, Conditional)
         truth = self._truth.votes().shares
-        errors = self._way.votes(_ACCURACY_SHOTS).shares - truth
+        errors = self._way.votes(self._shots).shares - truth
         return bool(abs(np.take_along_axis(errors, truth.argmax(axis=1)[:, None], 1).mean()) < _ACCURACY_TOLERANCE)

@@ -30,10 +30,21 @@ class Scenario:
         """At most this many of the samples, evenly spaced."""
         return Scenario(self.net, self.inputs[:: math.ceil(len(self.inputs) / samples)], self.noise, self.key)
 
+    def shortened(self) -> "Scenario":
+        """From the first analog layer on, for jobs that are repeated; unless its inputs would take far more memory."""
+        if not self.first or self.sizes[self.first] > 2 * self.sizes[0]:
+            return self
+        inputs = Network(self.net.layers[: self.first])(self.inputs)
+        return Scenario(Network(self.net.layers[self.first :]), inputs, self.noise, self.key)
+
+    def repeats_for(self, shots: int) -> int:
+        """The repeats that make about this many shots over all samples."""
+        return max(2, math.ceil(shots / len(self.inputs)))
+
     def activations(self, block: slice, dtype: type[np.floating]) -> tuple[FloatArray, int]:
-        """What reaches the first analog layer (sample, neuron), held within its range; and how many were beyond it."""
+        """The first analog layer's values without noise (sample, neuron); and how many were out of its reach."""
         batch = forward(self.net.layers[: self.first], self.inputs[block].astype(dtype, copy=False))
-        return self.step.placement.within_range(batch.reshape(len(batch), -1))
+        return self.step.driven(batch.reshape(len(batch), -1))
 
     def may_clip(self) -> bool:
         """Whether noise in the first analog layer can reach an end of the detector's range."""

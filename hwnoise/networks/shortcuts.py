@@ -36,11 +36,11 @@ class EveryNeuron:
 
     def __init__(self, step: AnalogStep, resume: int) -> None:
         self._step, self.resume = step, resume
-        self.values_per_sample = self.values_per_shot = 2 * step.placement.neurons
+        self.values_per_sample = self.values_per_shot = 2 * step.placement.neurons * step.placement.shots
 
     def prepare(self, activations: FloatArray) -> Draw:
         def draw(samples: slice, first_shot: int, repeats: int) -> tuple[FloatArray, int]:
-            passed = self._step.forward(activations[samples], first_shot, repeats=repeats)
+            passed = self._step.read(activations[samples], first_shot, repeats)
             return passed.outputs, passed.clipped
 
         return draw

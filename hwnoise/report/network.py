@@ -1,0 +1,104 @@
+"""The report's section on what the noise does to a network."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.calibration import Calibration
+from hwnoise.core.noise import NoiseModel
+from hwnoise.networks import Network, Outputs, simulate
+from hwnoise.networks.intensities import scaled
+from hwnoise.networks.outputs import checked_labels, percent
+from hwnoise.networks.prediction import predicted, scenario_of
+from hwnoise.networks.scenario import Scenario
+from hwnoise.report.page import Notice, Plot, Section, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOTS, _CURVE_SHOTS = 1 << 18, 1 << 15
+_CURVE_POINTS = 8
+_METHODS = {"exact": "closed form", "moments": "carried moments", "sampled": "sampling"}
+
+
+def network_section(
+    network: Network, inputs: ArrayLike, labels: ArrayLike | None, calibration: NoiseModel | Calibration
+) -> Section:
+    """Predicted beside simulated accuracy; or, without labels, the rms error of the outputs."""
+    whole = scenario_of(network, inputs, calibration)
+    scenario = whole.shortened()
+    clean = scenario.net(scenario.inputs).reshape(len(scenario.inputs), -1)
+    prediction = predicted(scenario, calibration, _SHOTS)
+    simulation = simulate(scenario.net, scenario.inputs, calibration, scenario.repeats_for(_SHOTS), rng=0)
+
+    header = ["", "Without noise", f"Predicted ({_METHODS[prediction.method]})", "Simulated"]
+    rows = [["Rms error of the outputs", "0", *(f"{each.rms_error(clean):.3g}" for each in (prediction, simulation))]]
+    if labels is not None:
+        ideal = np.mean(clean.argmax(axis=1) == checked_labels(labels, *clean.shape))
+        noisy = (str(percent(each.accuracy(labels))) for each in (prediction, simulation))
+        rows.insert(0, ["Accuracy of one shot", f"{100 * ideal:.2f} %", *noisy])
+    caption = f"On {len(clean):,} samples. Intervals are 95%, and include any uncertainty of the calibration."
+    return Section(
+        "The effect on a network",
+        [
+            *_cautions(scenario.noise, prediction),
+            _placement(whole),
+            Table(caption, header, rows),
+            _curve(scenario, clean, labels, float(prediction.variance.mean())),
+        ],
+    )
+
+
+def _cautions(noise: NoiseModel, prediction: Outputs) -> list[Notice]:
+    notices = []
+    if not noise.split_known:
+        text = "Only the totals of the noise are known. Values take them as uncorrelated; intervals cover any split."
+        notices.append(Notice("Unknown split.", text))
+    if prediction.clipped >= 1e-4:
+        text = f"{prediction.clipped:.2%} of the analog values meet an end of the span or of the detector's range."
+        notices.append(Notice("Clipping.", text))
+    return notices
+
+
+def _placement(scenario: Scenario) -> str:
+    layers = [
+        f"layer {index} has {step.placement.neurons:,} analog neurons"
+        + (f" in {step.placement.tiles:,} tiles of {step.placement.channels:,}" if step.placement.tiles > 1 else "")
+        for index, step in scenario.steps.items()
+    ]
+    return f"The network has {scenario.sizes[0]:,} inputs and {scenario.sizes[-1]:,} outputs; {'; '.join(layers)}."
+
+
+def _curve(scenario: Scenario, clean: FloatArray, labels: ArrayLike | None, variance: float) -> Plot:
+    # The curve ends where the noise is as strong as the outputs, and always holds the noise as it is.
+    drowned = float(clean.var()) / variance if variance and clean.var() else 1.0
+    highest = min(max(math.log10(drowned), 1.0), 9.0)
+    factors = np.logspace(min(math.log10(drowned) - 3, -1.0), highest, _CURVE_POINTS)
+    factors[np.abs(np.log(factors)).argmin()] = 1.0
+
+    def measure(outputs: Outputs) -> float:
+        return outputs.rms_error(clean) if labels is None else 100 * outputs.accuracy(labels).value
+
+    line, dots, repeats = [], [], scenario.repeats_for(_CURVE_SHOTS)
+    for factor in factors:
+        model = scaled(scenario.noise.extremes()[0], float(factor))
+        line.append(measure(predicted(scenario.under(model), model, _CURVE_SHOTS)))
+        dots.append(measure(simulate(scenario.net, scenario.inputs, model, repeats, rng=0)))
+    name = "rms error" if labels is None else "accuracy"
+
+    def draw(ax: "Axes") -> None:
+        ax.plot(factors, line, label="predicted")
+        ax.plot(factors, dots, "o", label="simulated")
+        ax.axvline(1.0, color="#555555", linestyle=":", label="this device")
+        ax.set(
+            xscale="log", xlabel="factor on every noise intensity", ylabel=name if labels is None else "accuracy (%)"
+        )
+        # Plain numbers spare matplotlib its formula parser, which takes longer to start than all of the above.
+        ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        ax.minorticks_off()
+        ax.legend()
+
+    return Plot(f"Predicted beside simulated {name}, as all of the noise is scaled.", draw)
