@@ -1,0 +1,135 @@
+"""What a run measured, beside what the calibration predicts."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.calibration import Calibration
+from hwnoise.core.noise import NoiseModel
+from hwnoise.core.recording import Recording
+from hwnoise.networks.analog import AnalogStep
+from hwnoise.networks.network import Network
+from hwnoise.networks.outputs import Distribution, Outputs
+from hwnoise.networks.placement import Placement
+from hwnoise.networks.prediction import predict
+from hwnoise.networks.running.step import DeviceStep
+
+_COMPARED_VALUES = 1 << 21
+_PARTS_ABOVE = 0.1  # of a mean square error
+_STANDARD_ERRORS = 4
+
+
+@dataclass(frozen=True)
+class Errors:
+    """What came back from a layer, less what was asked of it, in units of activations."""
+
+    asked: FloatArray
+    """(row, neuron)."""
+    values: FloatArray
+    """(row, repeat, neuron)."""
+    placement: Placement
+
+    @property
+    def rms(self) -> float:
+        return math.sqrt(np.mean(self.values**2))
+
+    @property
+    def noise_rms(self) -> float | None:
+        """The part that changes from repeat to repeat. None where each pattern was read once."""
+        return math.sqrt(self.values.var(axis=1, ddof=1).mean()) if self.values.shape[1] > 1 else None
+
+    @property
+    def shared_rms(self) -> float:
+        """Of the mean over a tile, which correlated noise dominates."""
+        return math.sqrt(np.mean(self._tile_means**2))
+
+    @property
+    def channel_mean(self) -> FloatArray:
+        return self._by_channel(self.values.mean(axis=(0, 1)))
+
+    @property
+    def channel_rms(self) -> FloatArray:
+        return np.sqrt(self._by_channel(np.mean(self.values**2, axis=(0, 1))))
+
+    @functools.cached_property
+    def _tile_means(self) -> FloatArray:
+        starts = np.arange(self.placement.tiles) * self.placement.channels
+        return np.asarray(np.add.reduceat(self.values, starts, axis=2) / np.bincount(self.placement.tile_of))
+
+    def _by_channel(self, by_neuron: FloatArray) -> FloatArray:
+        channel = self.placement.channel_of
+        return np.asarray(np.bincount(channel, by_neuron) / np.bincount(channel))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerRun:
+    """One analog layer, judged by what was asked of it in each shot. So no earlier layer's error counts against it."""
+
+    index: int
+    recording: Recording
+    """The raw readings, with one pattern for each tile of each row."""
+    step: DeviceStep
+    asked: FloatArray
+    """(row, neuron). A row is a sample in the first analog layer, and one repeat of a sample in later ones."""
+    clipped: float
+
+    @functools.cached_property
+    def measured(self) -> Errors:
+        """On evenly spaced rows, if there are millions of values."""
+        readings = self.recording.readings
+        chosen = slice(None, None, math.ceil(readings.size / _COMPARED_VALUES))
+        readings = readings.reshape(len(self.asked), -1, *readings.shape[1:])[chosen]
+        outputs = self.step.activations(readings.reshape(-1, *readings.shape[2:]), np.float64)[0]
+        return self._errors(self.asked[chosen].astype(np.float64), outputs)
+
+    @functools.cached_property
+    def predicted(self) -> Errors:
+        """The same rows, sampled from the model."""
+        asked, repeats = self.measured.asked, self.measured.values.shape[1]
+        model = AnalogStep(self.step.layer, asked.shape[1], self.step.noise, rng=self.index)
+        return self._errors(asked, model.forward(asked, 0, repeats=repeats).outputs)
+
+    def _errors(self, asked: FloatArray, outputs: FloatArray) -> Errors:
+        return Errors(asked, outputs.reshape(len(asked), -1, asked.shape[1]) - asked[:, None], self.step.placement)
+
+    @property
+    def agrees(self) -> bool:
+        """False if the mean square error, or its shared part, is over 10% from the model's and beyond chance."""
+        pairs = [(self.measured.values, self.predicted.values)]
+        if self.step.noise.split_known:
+            pairs.append((self.measured._tile_means, self.predicted._tile_means))
+        rounding = (1e-6 * np.ptp(self.step.placement.range or 0.0)) ** 2
+        for measured, predicted in pairs:
+            ours, theirs = (np.mean(errors**2, axis=2).ravel() for errors in (measured, predicted))
+            chance = _STANDARD_ERRORS * math.sqrt((ours.var() + theirs.var()) / len(ours))
+            if abs(ours.mean() - theirs.mean()) > _PARTS_ABOVE * theirs.mean() + chance + rounding:
+                return False
+        return True
+
+    def __repr__(self) -> str:
+        return f"LayerRun(layer {self.index}: rms error {self.measured.rms:.3g}, predicted {self.predicted.rms:.3g})"
+
+
+class Run(Outputs):
+    """The result of `run`."""
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        network: Network,
+        inputs: FloatArray,
+        calibration: NoiseModel | Calibration,
+        layers: list[LayerRun],
+        repeats: int,
+    ) -> None:
+        super().__init__(distribution)
+        self.network, self.inputs, self.calibration = network, inputs, calibration
+        self.layers, self.repeats = tuple(layers), repeats
+
+    @functools.cached_property
+    def predicted(self) -> Outputs:
+        """`predict` for the same samples and the same placement."""
+        return predict(self.network, self.inputs, self.calibration)

@@ -1,0 +1,207 @@
+"""`run`: each analog layer goes through the device, one layer after the other."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwnoise.core.arrays import FloatArray, finite_array, whole_number
+from hwnoise.core.calibration import Calibration
+from hwnoise.core.device import Device, Paced
+from hwnoise.core.errors import InputError
+from hwnoise.core.noise import NoiseModel
+from hwnoise.core.plan import Plan
+from hwnoise.core.progress import progress_bar
+from hwnoise.io.atomic import PathLike
+from hwnoise.networks.blocks import map_blocks
+from hwnoise.networks.network import Network, forward, network_of, widest
+from hwnoise.networks.outputs import Tally
+from hwnoise.networks.placement import placed
+from hwnoise.networks.reservoir import EchoStateNetwork
+from hwnoise.networks.reservoir.forecast import Forecast
+from hwnoise.networks.running.matching import model_for, require_same_conditions
+from hwnoise.networks.running.reservoir import DeviceReservoir
+from hwnoise.networks.running.results import LayerRun, Run
+from hwnoise.networks.running.step import DeviceStep
+from hwnoise.networks.running.storing import LayerRecorder, layer_files
+from hwnoise.networks.scenario import Scenario
+
+_TIMED_PATTERNS = 64
+
+
+@overload
+def run(
+    net: Network,
+    x: ArrayLike,
+    device: Device,
+    calibration: NoiseModel | Calibration,
+    repeats: int = ...,
+    *,
+    out: PathLike | None = ...,
+    resume: bool = ...,
+    overwrite: bool = ...,
+    progress: bool | None = ...,
+) -> Run: ...
+@overload
+def run(
+    net: EchoStateNetwork, x: ArrayLike, device: Device, calibration: NoiseModel | Calibration, repeats: int = ...
+) -> Forecast: ...
+def run(
+    net: Network | EchoStateNetwork,
+    x: ArrayLike,
+    device: Device,
+    calibration: NoiseModel | Calibration,
+    repeats: int = 10,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> Run | Forecast:
+    """Pass each sample of `x` through the network `repeats` times, with its analog layers on an open device.
+
+    With `out`, the raw readings go to that netCDF file as they come, and an interrupted run can `resume`.
+    A fitted `EchoStateNetwork` runs its open loop on the series `x`; see `DeviceReservoir` for more.
+    """
+    if isinstance(net, EchoStateNetwork):
+        if out is not None or resume:
+            raise InputError("a reservoir's drives depend on its readings, so its run cannot be stored or resumed")
+        return DeviceReservoir(net, device, calibration).open_loop(x, repeats=repeats)
+    job = _Job(net, x, device, calibration, repeats)
+    files = layer_files(out, list(job.steps), resume=resume, overwrite=overwrite)
+    require_same_conditions(device.snapshot(), calibration)
+    for stale in list(files.values())[1:] if overwrite else []:
+        stale.unlink(missing_ok=True)
+
+    layers, asked, tally = [], job.activations, Tally(len(job.inputs), math.prod(job.shapes[-1]))
+    with progress_bar("patterns", sum(layer.patterns for layer in job.plans()), progress) as advance:
+        recorder = LayerRecorder(device, advance, resume=resume, overwrite=overwrite)
+        for index, step in job.steps.items():
+            drive, beyond = _drives(step, asked)
+            recording = recorder.record(drive, step.readings_for(job.repeats_of(index)), files.get(index))
+            following, clipped = job.onwards(index, recording.readings, tally)
+            share = (beyond + clipped / job.repeats_of(index)) / asked.size
+            layers.append(LayerRun(index, recording, step, asked, share))
+            asked = following
+    sizes = [layer.step.placement.neurons for layer in layers]
+    distribution = tally.distribution(float(np.average([layer.clipped for layer in layers], weights=sizes)))
+    model = calibration if isinstance(calibration, Calibration) else job.noise
+    return Run(distribution, job.network, job.inputs, model, layers, job.repeats)
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """What a run will ask of the device for one analog layer."""
+
+    index: int
+    neurons: int
+    tiles: int
+    patterns: int
+    repeats: int
+    drive: FloatArray
+    """For the clean activations, as (sample × tile, drive). In later layers, noise will move them within 0..1."""
+    clipped: float
+    duration_s: float | None
+    """None for a device that cannot tell."""
+
+
+def plan_run(
+    net: Network, x: ArrayLike, device: Device, calibration: NoiseModel | Calibration, repeats: int = 10
+) -> list[LayerPlan]:
+    """What `run` would do. The device need not be open, and is not touched."""
+    job = _Job(net, x, device, calibration, repeats)
+    plans, asked, previous = [], job.activations, min(job.steps)
+    for (index, step), size in zip(job.steps.items(), job.plans(), strict=True):
+        if index > previous:
+            asked = Network(job.network.layers[previous:index])(asked.reshape(len(asked), *job.shapes[previous]))
+            asked, previous = asked.reshape(len(asked), -1), index
+        drive, beyond = _drives(step, asked)
+        duration_s = None
+        if isinstance(device, Paced):
+            some = drive[:_TIMED_PATTERNS]
+            duration_s = (
+                device.duration_s(Plan(patterns=some, repeats=max(size.repeats, 2))) * size.patterns / len(some)
+            )
+        placement = step.placement
+        plans.append(
+            LayerPlan(index, placement.neurons, placement.tiles, *size, drive, beyond / asked.size, duration_s)
+        )
+    return plans
+
+
+class _Size(NamedTuple):
+    patterns: int
+    repeats: int
+
+
+class _Job:
+    """The placed network, and what reaches its first analog layer."""
+
+    def __init__(
+        self, net: Network, x: ArrayLike, device: Device, calibration: NoiseModel | Calibration, repeats: int
+    ) -> None:
+        self.inputs, self.repeats = network_of(net).checked_inputs(x), whole_number(repeats, "repeats")
+        self.noise = noise = model_for(device, calibration)
+        self.shapes = net.shapes(self.inputs.shape[1:])
+        # The layers before the first analog one are computed once, for the placement and for the run.
+        self._first = first = min(net.analog, default=0)
+        head, reached = net.astype(self.inputs.dtype).layers[:first], self.inputs
+        if head:
+            parts = map_blocks(
+                lambda block: forward(head, reached[block]), len(reached), widest(self.shapes[: first + 1])
+            )
+            reached = np.concatenate(parts)
+        tail = placed(Network(net.layers[first:]), reached, noise)
+        self.network = Network(net.layers[:first] + tail.layers)
+        self._dtype = Scenario(tail, reached, noise, 0).sampling_type()
+        self._layers = net.layers[:first] + tail.astype(self._dtype).layers
+        self.activations = finite_array(reached, "the first analog layer's input")
+        self.activations = self.activations.reshape(len(reached), -1).astype(self._dtype, copy=False)
+        self.steps = {
+            index: DeviceStep(layer, math.prod(self.shapes[index]), noise, device)
+            for index, layer in self.network.analog.items()
+        }
+
+    def repeats_of(self, index: int) -> int:
+        """Only the first analog layer has the same drive in each repeat."""
+        return self.repeats if index == self._first else 1
+
+    def plans(self) -> list[_Size]:
+        shots = len(self.inputs) * self.repeats
+        return [
+            _Size(shots // self.repeats_of(index) * step.placement.tiles, step.readings_for(self.repeats_of(index)))
+            for index, step in self.steps.items()
+        ]
+
+    def onwards(self, index: int, readings: FloatArray, tally: Tally) -> tuple[FloatArray, int]:
+        """Takes a layer's readings to the next analog layer, or else into `tally`. Also counts those clipped."""
+        step, repeats, samples = self.steps[index], self.repeats, len(self.inputs)
+        stop = min((later for later in self.steps if later > index), default=len(self._layers))
+        last, each = stop == len(self._layers), len(readings) // samples
+        following = np.empty((0 if last else samples, repeats, math.prod(self.shapes[stop])), self._dtype)
+
+        def convert(block: slice) -> int:
+            batch, clipped = step.activations(readings[block.start * each : block.stop * each], self._dtype)
+            batch = forward(self._layers[index + 1 : stop], batch.reshape(len(batch), *self.shapes[index]))
+            shots = batch.reshape(-1, repeats, following.shape[2])
+            if last:
+                tally.add(block, shots)
+            else:
+                following[block] = shots
+            return clipped
+
+        clipped = sum(map_blocks(convert, samples, repeats * widest(self.shapes[index : stop + 1])))
+        return following.reshape(-1, following.shape[2]), clipped
+
+
+def _drives(step: DeviceStep, asked: FloatArray) -> tuple[FloatArray, int]:
+    tiles = step.placement.tiles
+    drive = np.empty((len(asked) * tiles, step.device.drives), asked.dtype)
+
+    def fill(block: slice) -> int:
+        drive[block.start * tiles : block.stop * tiles], beyond = step.drives(asked[block])
+        return beyond
+
+    return drive, sum(map_blocks(fill, len(asked), 8 * tiles * step.device.drives))
