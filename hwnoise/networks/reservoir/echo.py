@@ -14,6 +14,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.settings import Positive, Settings
 from hwnoise.emulator.sources import new_key
+from hwnoise.io.atomic import PathLike
 from hwnoise.networks.reservoir.forecast import Forecast, as_series
 from hwnoise.networks.reservoir.neurons import DriftingNeurons, NoisyNeurons, drifts
 from hwnoise.networks.reservoir.readout import Readout, fit_readout
@@ -145,6 +146,12 @@ class EchoStateNetwork:
             raise InputError(f"a closed loop needs as many outputs as inputs, not {len(readout.b)} and {self.inputs}")
         total = len(series) - 1 + whole_number(steps, "steps")
         return readout.forecast(self._repeated(series, total, noise, whole_number(repeats, "repeats"), rng)[:, -steps:])
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights, the state and the readout as a versioned `.npz` of plain arrays."""
+        from hwnoise.networks.reservoir.storage import write_reservoir
+
+        write_reservoir(self, path)
 
     def _blocks(self, series: Rows, noise: Noise, rng: Seed) -> Iterator[tuple[Rows, Rows]]:
         """The neurons' outputs for each stretch of `series`, and the state after it."""
