@@ -17,6 +17,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise import TERMS
 from hwnoise.core.provenance import Conditions, Provenance
 from hwnoise.core.recording import Recording
+from hwnoise.core.version import VERSION
 
 
 def calibrate(recording: Recording | Sequence[Recording], *, absent: str | Iterable[str] = ()) -> Calibration:
@@ -91,6 +92,8 @@ def _notes(recording: Recording) -> list[str]:
 
 
 def _provenance(recordings: Sequence[Recording]) -> Provenance:
+    import numba
+    import scipy
     import xxhash
 
     digest = xxhash.xxh3_128()
@@ -110,5 +113,6 @@ def _provenance(recordings: Sequence[Recording]) -> Provenance:
         snapshot=first.snapshot,
         channel_names=first.channel_names,
         notes=tuple(dict.fromkeys(note for recording in recordings for note in _notes(recording))),
+        versions={"hwnoise": VERSION} | {module.__name__: module.__version__ for module in (np, scipy, numba)},
         data_hash=digest.hexdigest(),
     )

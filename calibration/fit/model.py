@@ -33,6 +33,8 @@ class Stationary:
     grid: tuple[int, int]
     near: FloatArray
     """By offset, centred, and zero at the centre."""
+    near_error: float
+    """The errors of `near`, added in quadrature."""
     along_rows: float = 0.0
     along_columns: float = 0.0
 

@@ -37,6 +37,11 @@ def relative_error(fit: Fit) -> float:
     return float(errors[usable].mean()) if usable.any() else 0.0
 
 
+def excess_scatter(fit: Fit) -> float:
+    """The factor by which a noisy mean, and the heavy tails of a noisy gain, widen the scatter of a cell's variance."""
+    return float(1 + 4 * fit.model.gain_variance + 2 * relative_error(fit) * (np.median(fit.cells.dof) + 2))
+
+
 def deconvolved(fit: Fit) -> Fit:
     """The fit with posterior signals, if that could move an estimate by a noticeable part of its error."""
     cells = fit.cells

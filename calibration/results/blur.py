@@ -47,7 +47,9 @@ def blur_of(part: Stationary, available: float) -> Blur:
     radii = np.array(part.near.shape) // 2
     margins = [(3 * radius + 8 * (radius > 0),) * 2 for radius in radii]
     spectrum = np.fft.fft2(np.fft.ifftshift(np.pad(part.near, margins))).real
-    variance = float(min(-spectrum.min(), available - rows - columns))
+    # The lowest point of a noisy spectrum lies below its true floor, so all that could be the floor is averaged.
+    floor = spectrum[spectrum <= spectrum.min() + 5 * part.near_error].mean()
+    variance = float(min(max(-floor, np.abs(part.near).max()), available - rows - columns))
     if variance <= 0:
         return Blur(part.grid, None, 0.0, rows, columns, 0)
     whole = np.fft.fftshift(np.fft.ifft2(np.sqrt(np.maximum(spectrum + variance, 0.0))).real)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnoise.calibration.analysis import TOTALS, Analysis
 from hwnoise.calibration.fit.likelihood import normalized
-from hwnoise.calibration.fit.model import Carrier
+from hwnoise.calibration.fit.model import Carrier, Column, power
 from hwnoise.calibration.fit.start import SLOTS, index_of
 from hwnoise.calibration.results.blur import Blur, blur_of
 from hwnoise.calibration.results.variances import variances_of
@@ -40,12 +40,17 @@ class Estimates:
         for index, carrier in enumerate(model.private):
             if carrier in TOTALS:
                 self.weights[carrier][index] = 0.5 if carrier == "additive" else own_gain * (1 + gain) / 2
-        live = analysis.fit.cells.usable.any(axis=0)
         for index, column in enumerate(model.columns, len(model.private)):
             if column.carrier in TOTALS:
-                self.weights[column.carrier][index] = (
-                    0.5 if column.loadings is None else np.mean(column.loadings[live] ** 2) / 2
-                )
+                self.weights[column.carrier][index] = self._mean_square(column) / 2
+
+    def _mean_square(self, column: Column) -> float:
+        """Of its loadings. Dim channels count for little in multiplicative noise: their loadings are barely known."""
+        if column.loadings is None:
+            return 1.0
+        cells = self.analysis.fit.cells
+        weights = np.einsum("bc,bc->c", power(cells, column.carrier, slice(None)), cells.usable)
+        return float(np.average(column.loadings**2, weights=weights))
 
     def _index(self, name: str) -> int | None:
         """The fitted term that a field of the noise model holds."""

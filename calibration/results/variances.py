@@ -7,8 +7,7 @@ import numpy as np
 from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.chi_square import sigmas
 from hwnoise.calibration.fit.likelihood import Fit
-from hwnoise.calibration.fit.model import Model
-from hwnoise.calibration.fit.signal_error import corrected_variances, shared_error_covariance
+from hwnoise.calibration.fit.signal_error import corrected_variances, excess_scatter, shared_error_covariance
 from hwnoise.core.arrays import FloatArray
 
 
@@ -29,7 +28,7 @@ class Variances:
 def variances_of(analysis: Analysis) -> Variances:
     fit, behaviour = analysis.fit, analysis.behaviour
     model, private = fit.model, len(fit.model.private)
-    inflation = behaviour.inflation * np.append(_private_inflation(model), np.ones(len(model.columns)))
+    inflation = behaviour.inflation * np.append(_private_inflation(fit), np.ones(len(model.columns)))
     widening = np.sqrt(inflation) / behaviour.kept
     from_means = shared_error_covariance(fit)
     alone = np.diag(fit.information)
@@ -52,11 +51,12 @@ def variances_of(analysis: Analysis) -> Variances:
     return Variances(values, covariance, np.maximum(dof, 1.0), widening, withheld)
 
 
-def _private_inflation(model: Model) -> FloatArray:
+def _private_inflation(fit: Fit) -> FloatArray:
+    model = fit.model
     inflation = np.ones(len(model.private))
     for index, carrier in enumerate(model.private):
         if carrier == "multiplicative":
-            inflation[index] *= 1 + 4 * model.gain_variance  # a product of Gaussians has heavier tails
+            inflation[index] *= excess_scatter(fit)
         if carrier in model.profiles:
             inflation[index] *= np.mean(model.profiles[carrier] ** 2)
         if (part := model.stationary.get(carrier)) and model.variances[index]:

@@ -9,6 +9,7 @@ from hwnoise.calibration.bursts import Burst, Patch
 from hwnoise.calibration.cells import Moments
 from hwnoise.calibration.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
+from hwnoise.calibration.fit.signal_error import relative_error
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 
 _LEAST_REPEATS = 30  # with fewer, a cell cannot judge its own readings
@@ -90,6 +91,7 @@ def wild_cells(fit: Fit, step: FloatArray) -> BoolArray:
         return np.zeros_like(short)
     deviation = np.sqrt(fit.total_variance)
     deviates = rarest(2 * float(short.sum()))
+    deviation *= 1 + deviates * np.sqrt(relative_error(fit))  # the true signal may lie above its noisy mean
     wild = np.zeros_like(short)
     for index in np.flatnonzero(short.any(axis=1)):
         limit = _tail(fit, deviates + np.sqrt(cells.dof[index]), deviation[index]) + step

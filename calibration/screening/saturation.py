@@ -96,10 +96,11 @@ def soft_limit(fit: Fit, moments: Moments) -> float:
     matrix, scale = normalized((relative * weight)[:, :kept] @ relative[:, :kept].T)
     leverage = np.einsum("jl,jl->l", relative / scale[:, None], np.linalg.solve(matrix, relative / scale[:, None]))
     # However uncertain the extrapolation, the variance cannot fall.
-    shortfall = np.maximum(
-        (1 - variance / fitted) / np.sqrt(1 / weight + leverage),
-        (1 - variance / fitted[kept - 1]) / np.sqrt(1 / weight + leverage[kept - 1]),
-    ) / np.sqrt(max(1.0, misfit / max(kept - len(design), 1)))
+    shortfall = (1 - variance / fitted[kept - 1]) / np.sqrt(1 / weight + leverage[kept - 1])
+    # It can seem to level off, where the highest means are high only by their own noise.
+    if np.sqrt(variance.max() / np.median(fit.cells.repeats)) < 0.02 * x[-1]:
+        shortfall = np.maximum(shortfall, (1 - variance / fitted) / np.sqrt(1 / weight + leverage))
+    shortfall /= np.sqrt(max(1.0, misfit / max(kept - len(design), 1)))
     if ((shortfall > 4.5) & (variance < 0.85 * fitted))[kept:].any():
         return float(levels.floors[max(kept - 1, _LEAST_LEVELS)])  # the onset is gradual, so one more level goes
     return np.inf
@@ -116,7 +117,7 @@ def saturation_problem(cells: Cells, saturated: BoolArray, rails: Rails, limit: 
         findings.append("the instrument marked overloads")
     share = float(cells.repeats @ saturated.mean(axis=1) / cells.repeats.sum())
     advice = "Lower the light or choose a wider range"
-    if np.isfinite(rails.low).any():
+    if np.isfinite(rails.low).any() and len(findings) == 1:
         advice = "Set the range and offset so that the noise fits between the rails"
     return Problem(
         code="saturation",

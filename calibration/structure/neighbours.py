@@ -31,12 +31,14 @@ class Offsets:
         height = min(grid[0], max(128, _PATCH_CHANNELS // grid[1]))
         width = min(grid[1], _PATCH_CHANNELS // height)
         limit = _LINE_REACH if 1 in grid else _GRID_REACH
-        self._reach = (min(limit, height // 3), min(limit, width // 3))
+        self._reach = (min(limit, height // 2), min(limit, width // 2))
         extent = (height - 1, width - 1) if 1 not in grid else self._reach
         padded = [fft.next_fast_len(side + more, real=True) for side, more in zip((height, width), extent, strict=True)]
         top, left = (grid[0] - height) // 2, (grid[1] - width) // 2
         patch = np.arange(cells.channels).reshape(grid)[top : top + height, left : left + width].ravel()
         shots = max(2, _SAMPLE_VALUES // (patch.size * len(cells.bursts)))
+
+        self._sampled_share = patch.size / cells.channels * np.minimum(cells.repeats, shots).sum() / cells.repeats.sum()
 
         def spectra(values: FloatArray) -> np.ndarray:
             images = values.reshape(*values.shape[:-1], height, width)
@@ -78,7 +80,10 @@ class Offsets:
         offsets = np.abs(np.indices(self._score.shape[1:]) - np.reshape(extent, (2, 1, 1)))
         self._ring = np.where((offsets[0] <= self._reach[0]) & (offsets[1] <= self._reach[1]), offsets.max(axis=0), -1)
         self._lines = [(offsets[axis] == 0) & (offsets[1 - axis] > 0) & (1 not in grid) for axis in (0, 1)]
-        self._far = [(offsets[axis] == 0) & (offsets[1 - axis] > self._reach[1 - axis]) for axis in (0, 1)]
+        self._far, self._beside = (
+            [(offsets[axis] == aside) & (offsets[1 - axis] > self._reach[1 - axis]) for axis in (0, 1)]
+            for aside in (0, 1)
+        )
 
     def _sigmas(self, score: FloatArray, information: FloatArray, where: np.ndarray) -> float:
         """Of a covariance that is the same at these offsets. Each pair of channels stands at two of them."""
@@ -104,6 +109,7 @@ class Offsets:
             if max(abs(self._sigmas(score, information, where)) for where in tests) > _SIGMAS:
                 seen = ((self._ring > 0) | self._lines[0] | self._lines[1]) & (information > 0)
                 chi_square = float(np.sum(score[seen] ** 2 / information[seen] / self._inflation - 1)) / 2
+                chi_square /= self._sampled_share
                 best = (carrier, chi_square) if best is None or chi_square > best[1] else best
         return best
 
@@ -131,7 +137,11 @@ class Offsets:
     def _trimmed(self, covariance: FloatArray, weight: FloatArray) -> Stationary | None:
         levels = [0.0, 0.0]
         for axis, (line, far) in enumerate(zip(self._lines, self._far, strict=True)):
-            if line.any() and self._sigmas(covariance * weight, weight, far) > _SIGMAS:
+            if not (line.any() and weight[far].any() and weight[self._beside[axis]].any()):
+                continue
+            # The tail of a wide blur reaches the next row too. A source that a whole row shares does not.
+            beside = max(float(np.average(covariance[self._beside[axis]], weights=weight[self._beside[axis]])), 0.0)
+            if self._sigmas((covariance - 2 * beside) * weight, weight, far) > _SIGMAS:
                 levels[axis] = float(np.average(covariance[far], weights=weight[far]))
                 covariance = covariance - levels[axis] * line
         rings = np.maximum(self._ring, 0).ravel()
@@ -139,6 +149,7 @@ class Offsets:
         radius = int(np.argmax(np.cumsum([_SIGMAS, *gains]) - _SIGMAS * (np.arange(gains.size + 1) > 0)))
         if not (radius or any(levels)):
             return None
-        near = covariance[self._window(tuple(2 * min(radius, reach) + 1 for reach in self._reach))].copy()
+        window = self._window(tuple(2 * min(radius, reach) + 1 for reach in self._reach))
+        near, error = covariance[window].copy(), np.sqrt((1 / weight[window][weight[window] > 0]).sum())
         near[near.shape[0] // 2, near.shape[1] // 2] = 0.0
-        return Stationary(self._grid, near, *levels)
+        return Stationary(self._grid, near, float(error), *levels)

@@ -7,6 +7,7 @@ import numpy as np
 from hwnoise.calibration.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.model import Carrier, Model, power
+from hwnoise.calibration.fit.signal_error import excess_scatter
 from hwnoise.core.arrays import FloatArray
 
 
@@ -49,12 +50,12 @@ def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
         through = _solve(information[:, have][:, :, have], information[:, have])
         score = score - np.einsum("chj,ch->cj", through, score[:, have])
         information = information - through.mT @ information[:, have]
-    inflation *= 1 + 4 * model.gain_variance  # a noisy gain gives the private noise heavier tails
+    inflation *= excess_scatter(fit)
     best, clearest = None, 0.0
     for index, carrier in enumerate(carriers):
         left = information[:, index, index]
         seen = left > 1e-4 * alone[:, index]
-        if index in have or seen.sum() < 2:
+        if index in have or seen.sum() < 2 or model.variances[index] < 3 * fit.errors[index]:
             continue
         dof = 2 * expected[seen, index] ** 2 / alone[seen, index] / inflation
         deviates = score[seen, index] / np.sqrt(left[seen] * inflation)

@@ -9,7 +9,7 @@ from hwnoise.calibration.fit.likelihood import Fit, evaluate, maximize, scoring_
 from hwnoise.calibration.fit.model import Column, Model
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.structure.groups import as_groups
-from hwnoise.calibration.structure.modes import CARRIERS, LoadingStep, faint_columns, find_modes
+from hwnoise.calibration.structure.modes import CARRIERS, Candidate, LoadingStep, faint_columns, find_modes
 from hwnoise.calibration.structure.neighbours import Offsets
 from hwnoise.calibration.structure.profiles import uneven_term, with_updated_profiles
 
@@ -76,11 +76,27 @@ class Search:
         carrier, chi_square = offsets.evidence() or (None, 0.0)
         room = min(_MOST_COLUMNS, _MOST_LOADINGS // channels + 2, channels // 2 + 2) - len(model.columns)
         modes = find_modes(fit, self._inflation * self._blur(fit), room) if room > 0 else []
+        if carrier and modes and (grouped := self._as_groups_if_better(fit, modes, chi_square)):
+            return grouped
         # A mode spends a parameter on each channel, so it must explain more than the neighbours do.
         modes = [mode for mode in modes if carrier is None or mode.sigmas**2 - 2 * channels > chi_square]
         if modes:
-            return model.with_columns([mode.column for mode in modes], [mode.variance for mode in modes])
+            return _with_modes(model, modes)
         return None if carrier is None else offsets.updated(model, carrier)
+
+    def _as_groups_if_better(self, fit: Fit, modes: list[Candidate], neighbours_chi_square: float) -> Model | None:
+        """Groups of adjacent channels look like neighbours on average. The score test tells which they are."""
+        known = set(fit.model.columns)
+        split = as_groups(_with_modes(fit.model, modes), modes[0].column.carrier, fit.cells.usable.any(axis=0))
+        groups = [
+            column for column in (split.columns if split else ()) if column.kind == "group" and column not in known
+        ]
+        if not groups:
+            return None
+        trial = evaluate(fit.cells, fit.model.with_columns(groups, [0.0] * len(groups)))
+        if trial.score @ trial.covariance @ trial.score / self._inflation - 10 * len(groups) < neighbours_chi_square:
+            return None
+        return replace(trial.model, variances=scoring_step(trial))
 
     def _blur(self, fit: Fit) -> float:
         """How much more than white noise the neighbours' noise can put into one direction, squared."""
@@ -129,6 +145,10 @@ class Search:
             if model.stationary:
                 model = Offsets(fit, self._grid, self._inflation).updated(model)
         return fit
+
+
+def _with_modes(model: Model, modes: list[Candidate]) -> Model:
+    return model.with_columns([mode.column for mode in modes], [mode.variance for mode in modes])
 
 
 def _mode_count(model: Model) -> int:

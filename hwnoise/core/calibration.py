@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from hwnoise.core.arrays import Seed
@@ -16,6 +17,7 @@ from hwnoise.core.settings import Floats, Settings
 
 if TYPE_CHECKING:
     from hwnoise.emulator import Emulator
+    from hwnoise.networks import Network
 
 
 class Problem(Settings):
@@ -68,6 +70,25 @@ class Calibration(Settings):
         from hwnoise.io import write_calibration
 
         write_calibration(self, path)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        network: "Network | None" = None,
+        inputs: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        export: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Write one self-contained HTML page. The folder `export` gets its figures as SVG and PDF, its tables as CSV."""
+        from hwnoise.report.calibration import write_report
+
+        write_report(self, path, network=network, inputs=inputs, labels=labels, export=export)
+
+    def _repr_html_(self) -> str:
+        from hwnoise.report.calibration import summary_html
+
+        return summary_html(self)
 
     def __str__(self) -> str:
         lines = [f"PROBLEM {problem.code}: {problem.message}" for problem in self.problems]

@@ -2,9 +2,10 @@
 
 import math
 
+from pydantic import Field
+
 from hwnoise.core.device import Snapshot
 from hwnoise.core.settings import Positive, Settings
-from hwnoise.core.version import VERSION
 
 _SAME_WITHIN = 0.01  # instruments round a setting to their own steps
 
@@ -46,4 +47,5 @@ class Provenance(Conditions):
     """What the readers of the files assumed or left out."""
     data_hash: str | None = None
     """XXH3-128 of the readings and the dark readings."""
-    version: str = VERSION
+    versions: dict[str, str] = Field(default_factory=dict)
+    """Of hwnoise, and of the libraries that did the arithmetic."""

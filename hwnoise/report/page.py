@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from hwnoise.core.version import VERSION
 from hwnoise.io.atomic import PathLike, write_text
@@ -21,6 +21,7 @@ class Notice:
 
     label: str
     text: str
+    good: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Plot:
     caption: str
     draw: Callable[["Axes"], object]
 
-    def data_uri(self) -> str:
+    def image(self, kind: Literal["svg", "pdf"]) -> bytes:
         import matplotlib
         from matplotlib.figure import Figure
 
@@ -47,14 +48,34 @@ class Plot:
             "legend.fontsize": 9,
             "svg.fonttype": "none",
             "svg.hashsalt": "hwnoise",
+            "text.parse_math": False,  # labels can hold users' text
         }
-        svg = io.BytesIO()
+        image = io.BytesIO()
         with matplotlib.rc_context(style):
             figure = Figure(figsize=(5.2, 3.7))
             # Fixed margins: an automatic layout draws everything twice.
-            self.draw(figure.add_axes((0.16, 0.15, 0.79, 0.79)))
-            figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
-        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+            axes = figure.add_axes((0.17, 0.15, 0.78, 0.79))
+            self.draw(axes)
+            for each in figure.axes:
+                _plain_log_ticks(each)
+            figure.savefig(image, format=kind, dpi=150, metadata={"Date" if kind == "svg" else "CreationDate": None})
+        return image.getvalue()
+
+    def data_uri(self) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(self.image("svg")).decode()
+
+
+def _plain_log_ticks(axes: "Axes") -> None:
+    """Powers of ten would need matplotlib's formula parser, which takes longer to start than a page takes to draw."""
+    from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullLocator
+
+    for axis in (axes.xaxis, axes.yaxis):
+        if isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
+            low, high = sorted(axis.get_view_interval())
+            steps = (1,) if high > 100 * low else (1, 2, 5)
+            axis.set_major_locator(LogLocator(subs=steps) if high > 5 * low else MaxNLocator(5))
+            axis.set_major_formatter(lambda value, _: f"{value:g}")
+            axis.set_minor_locator(NullLocator())
 
 
 @dataclass(frozen=True)
@@ -63,9 +84,18 @@ class Section:
     items: Sequence[str | Notice | Table | Plot]
 
 
-def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> None:
+def render(template: str, **fields: object) -> str:
     import jinja2
 
     loader = jinja2.PackageLoader("hwnoise.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    write_text(path, environment.get_template("page.html").render(title=title, sections=sections, version=VERSION))
+    return environment.get_template(template).render(**fields)
+
+
+def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> None:
+    write_text(path, render("page.html", title=title, sections=sections, version=VERSION))
+
+
+def notebook_html(sections: Sequence[Section]) -> str:
+    """The sections without a page around them."""
+    return render("sections.html", sections=sections)

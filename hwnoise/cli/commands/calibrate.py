@@ -1,0 +1,74 @@
+"""hwnoise calibrate"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hwnoise.cli.output import JsonFlag, print_json
+from hwnoise.cli.reading import reads_recordings
+from hwnoise.core.calibration import Calibration
+from hwnoise.core.errors import FileError, InputError
+from hwnoise.core.recording import Recording
+
+
+@reads_recordings
+def command(
+    recordings: list[Recording],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The calibration to write, as .json.")] = None,
+    report: Annotated[Path | None, typer.Option(help="The report to write, as .html.")] = None,
+    export: Annotated[Path | None, typer.Option(help="A folder for the report's figures and tables.")] = None,
+    network: Annotated[Path | None, typer.Option(help="Also report the effect on this network.")] = None,
+    data: Annotated[Path | None, typer.Option(help="That network's inputs and labels, as .npz.")] = None,
+    absent: Annotated[list[str] | None, typer.Option(metavar="TERM", help="Fix this term at zero.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Estimate the noise in recordings of one device."""
+    from hwnoise.calibration import calibrate
+
+    _check_target(out, (".json",))
+    _check_target(report, (".html", ".htm"))
+    effect = _effect(network, data, reported=bool(report or export))
+    cal = calibrate(recordings, absent=[term for terms in absent or () for term in terms.split(",")])
+    if out:
+        cal.save(out)
+    if report or export:
+        from hwnoise.report.calibration import write_report
+
+        write_report(cal, report, export=export, **effect)
+    if as_json:
+        print_json(summary(cal))
+    else:
+        typer.echo("\n".join([str(cal), *(f"note: {note}" for note in cal.provenance.notes)]))
+
+
+def summary(cal: Calibration) -> dict[str, Any]:
+    fields = cal.model_dump(mode="json", include={"problems", "findings", "splits", "repeatability"})
+    return {
+        "estimates": {name: estimate and asdict(estimate) for name, estimate in cal.estimates.items()},
+        **fields,
+        "best_averaging_readings": cal.timing and cal.timing.best_averaging_readings,
+        "best_averaging_s": cal.timing and cal.timing.best_averaging_s,
+        "span": cal.noise.span,
+        "notes": cal.provenance.notes,
+        "virtual": bool(cal.provenance.snapshot and cal.provenance.snapshot.virtual),
+    }
+
+
+def _check_target(path: Path | None, suffixes: tuple[str, ...]) -> None:
+    """A slip such as `-o run.nc` must not cost the recording."""
+    if path and path.is_file() and path.suffix.lower() not in suffixes:
+        raise FileError(f"{path} exists and is not a {suffixes[0]} file, so it is not replaced: choose another name")
+
+
+def _effect(network: Path | None, data: Path | None, *, reported: bool) -> dict[str, Any]:
+    if network is None and data is None:
+        return {}
+    if network is None or data is None or not reported:
+        raise InputError("the effect on a network needs --network, --data and --report")
+    from hwnoise.io.datasets import read_dataset
+    from hwnoise.networks import load_network
+
+    dataset = read_dataset(data)
+    return {"network": load_network(network), "inputs": dataset.x, "labels": dataset.labels}

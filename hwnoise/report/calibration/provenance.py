@@ -1,0 +1,65 @@
+"""The end of the report: where the numbers came from, and how they were had."""
+
+import json
+
+from hwnoise.core.calibration import Calibration
+from hwnoise.report.page import Section, Table
+
+
+def provenance_section(cal: Calibration) -> Section:
+    source, snapshot = cal.provenance, cal.provenance.snapshot
+    facts = {
+        "Readings": f"{source.patterns:,} patterns × {source.repeats:,} repeats × {cal.noise.channels or 0:,} channels",
+        "Dark readings": f"{source.dark_repeats:,}",
+        "Runs": source.runs,
+        "Channels read": "at the same instant" if source.simultaneous else "in turn",
+        "Units": source.units,
+        "Interval": source.interval_s and f"{source.interval_s:.6g} s",
+        "Bandwidth": source.bandwidth_hz and f"{source.bandwidth_hz:.6g} Hz",
+        "Integration time": source.integration_s and f"{source.integration_s:.6g} s",
+        "Started (UTC)": source.started_utc,
+        "Virtual": snapshot and ("yes" if snapshot.virtual else "no"),
+        **({"Seed": snapshot.seed} if snapshot and snapshot.seed else {}),
+        "Data hash (XXH3-128)": source.data_hash,
+        "Calibrated with": ", ".join(f"{name} {version}" for name, version in source.versions.items()),
+    }
+    rows = [[name, value or "not recorded"] for name, value in facts.items()]
+    items: list[str | Table] = [Table("The recording.", ["", "Value"], rows), *source.notes]
+    if snapshot and snapshot.instruments:
+        instruments = [
+            [
+                each.driver,
+                each.identity or "",
+                ", ".join(
+                    f"{name} = {json.dumps(value, ensure_ascii=False):.80}" + " (not read back)" * (name in each.stale)
+                    for name, value in each.settings.items()
+                ),
+            ]
+            for each in snapshot.instruments
+        ]
+        items.append(Table("The instruments.", ["Driver", "Identity", "Settings"], instruments))
+    return Section("Provenance", items)
+
+
+def methods_section(cal: Calibration) -> Section:
+    source, codes = cal.provenance, {problem.code for problem in cal.problems}
+    sentences = [
+        f"Noise was calibrated with hwnoise {source.versions.get('hwnoise', '')} from {source.patterns:,} patterns of "
+        f"{source.repeats:,} repeats on {cal.noise.channels or 0:,} channels.",
+        "A channel with the clean signal x above dark was modelled as y = x (1 + √(2 D_M^C) u)(1 + √(2 D_M^U) uᵢ) + "
+        "√(2 D_A^C) v + √(2 D_A^U) vᵢ + √(s |x|) wᵢ, with independent unit Gaussians, of which u and v are shared by "
+        "all channels of a shot.",
+        f"The dark level was the mean of {source.dark_repeats:,} readings with the light off."
+        if source.dark_repeats
+        else "No dark level was measured.",
+        "The intensities maximize the Gaussian likelihood of each pattern's scatter about its own mean, corrected for "
+        "the error of that mean. The 95% intervals come from the Fisher information, with the skew of a χ² distribution.",
+        "Saturated readings were left out." * ("saturation" in codes),
+        "Isolated spikes were left out." * ("outliers" in codes),
+        "Readings before the signal had settled were left out." * ("not_settled" in codes),
+        "Slow noise was modelled as a sum of first-order autoregressive processes; the intensities include it, and the "
+        "intervals allow for the effective number of repeats." * ("drift" in codes),
+        "Per-channel intensities, shared modes, groups and correlation between neighbours were added only where a test "
+        "called for them. Goodness of fit was judged by predicting each pattern and each level from all the others.",
+    ]
+    return Section("Methods", [" ".join(filter(None, sentences))])
