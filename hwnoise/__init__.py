@@ -13,6 +13,7 @@ from hwnoise.core.version import VERSION
 
 if TYPE_CHECKING:
     from hwnoise.benchfile import open_device as open_device
+    from hwnoise.benchfile.virtual import VirtualBench as VirtualBench
     from hwnoise.calibration import acquire as acquire
     from hwnoise.calibration import calibrate as calibrate
     from hwnoise.drivers import Bench as Bench
@@ -32,11 +33,15 @@ if TYPE_CHECKING:
     from hwnoise.networks import Network as Network
     from hwnoise.networks import Outputs as Outputs
     from hwnoise.networks import ReLU as ReLU
+    from hwnoise.networks import Remedy as Remedy
     from hwnoise.networks import Sigmoid as Sigmoid
     from hwnoise.networks import Tanh as Tanh
     from hwnoise.networks import load_network as load_network
+    from hwnoise.networks import noise_budget as noise_budget
+    from hwnoise.networks import noise_tolerance as noise_tolerance
     from hwnoise.networks import place as place
     from hwnoise.networks import predict as predict
+    from hwnoise.networks import rank_remedies as rank_remedies
     from hwnoise.networks import simulate as simulate
     from hwnoise.networks import train as train
     from hwnoise.studies import sweep as sweep
@@ -44,12 +49,14 @@ else:
     # Loaded on first use: numba alone takes longer to import than everything above.
     _NAMES = {
         "benchfile": "open_device",
+        "benchfile.virtual": "VirtualBench",
         "calibration": "acquire calibrate",
         "drivers": "Bench FunctionDetector FunctionSource",
         "emulator": "Emulator Replay",
         "io": "load_calibration read_recording",
         "networks": "Analog Conv2d Dense EchoStateNetwork Flatten MaxPool MeanPool Network Outputs ReLU "
-        "Sigmoid Tanh load_network place predict simulate train",
+        "Sigmoid Tanh load_network place predict simulate train "
+        "Remedy noise_budget noise_tolerance rank_remedies",
         "studies": "sweep",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
