@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Self, TypeVar
 
@@ -23,6 +23,7 @@ from hwnoise.drivers.parts import Burst, Detector, Part, Source
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3
+_FIRST_PATIENCE_S = 1.0
 _T = TypeVar("_T")
 
 
@@ -56,6 +57,8 @@ class Bench:
         if grid is not None and math.prod(grid) != self.channels:
             raise InputError(f"grid {grid} does not hold the bench's {self.channels} channels")
         self.plan = plan
+        self.before_start: Callable[[Snapshot], None] | None = None
+        """Called on opening, while every source is still at its safe level. It may refuse by raising."""
         self._grid, self._virtual, self._links = grid, virtual, links or Links()
         self._lock = threading.RLock()
         self._snapshot: Snapshot | None = None
@@ -133,6 +136,8 @@ class Bench:
         for detector in self.detectors:
             detector.prepare()
         self._keep_snapshot()
+        if first_time and self.before_start:
+            self.before_start(self.snapshot())
         self._apply({output: output.rest for output in self.layout.outputs})
         self._settle(self.layout.outputs)
         self._faulted = False
@@ -197,6 +202,7 @@ class Bench:
     def _confirm_sources(self) -> None:
         for output in self.layout.outputs:
             output.confirm()
+            output.source.check_compliance()
 
     def _stop_if_closing(self) -> None:
         if self._closing:
@@ -237,36 +243,42 @@ class Bench:
                 attempt += 1
 
     def _let_go(self) -> list[str]:
-        live = self._make_safe()
-        for part in [] if self._faulted else self._parts:
-            with suppress(Exception):
-                part.release()
-        self._links.close()
-        self._connected.clear()
-        self._is_open = False
-        return live
+        try:
+            return self._make_safe()
+        finally:
+            self._is_open = False
+            for part in [] if self._faulted else self._parts:
+                with suppress(Exception):
+                    part.release()
+            self._links.close()
+            self._connected.clear()
 
     def _make_safe(self) -> list[str]:
-        """Each source gets its first attempt before any gets a second. Returns a line for each that may be live."""
-        failures: dict[Output, BaseException | None] = dict.fromkeys(reversed(self.layout.outputs))
-        for attempt in range(_ATTEMPTS):
-            for output in list(failures):
-                if attempt and id(output.source) not in self._connected:
-                    continue
-                try:
-                    self._connect(output.source)
-                    output.make_safe()
-                    del failures[output]
-                except BaseException as error:  # even a user's function that calls sys.exit must not stop the others
-                    failures[output] = error
+        """Each source gets a short attempt before any gets a second. Returns a line for each that may be live."""
+        with self._links.hurried(_FIRST_PATIENCE_S):
+            failures = self._try_safe(self.layout.outputs[::-1])
+        for _ in range(_ATTEMPTS - 1):
+            again = [output for output in failures if id(output.source) in self._connected]
+            failures = {output: error for output, error in failures.items() if output not in again}
+            failures |= self._try_safe(again)
+        for output in failures:
+            output.make_safe_blind()
         for output in self.layout.outputs:
-            if output in failures:
-                output.make_safe_blind()
             output.forget()
         return [
             f"{output.name} MAY BE LIVE: its safe level could not be confirmed ({error}). Check it by hand."
             for output, error in failures.items()
         ]
+
+    def _try_safe(self, outputs: Sequence[Output]) -> dict[Output, BaseException]:
+        failures = {}
+        for output in outputs:
+            try:
+                self._connect(output.source)
+                output.make_safe()
+            except BaseException as error:  # even a user's function that calls sys.exit must not stop the others
+                failures[output] = error
+        return failures
 
     def __repr__(self) -> str:
         return f"Bench({', '.join(part.label for part in self._parts)})"

@@ -64,10 +64,14 @@ class _Generic(Scpi):
     """Queries whose answers are recorded, and must not change."""
     reply_prefix: Text = ""
     reply_suffix: Text = ""
+    boot_s: Wait | None = None
+    """The wait after opening. None: 2 s on a serial port with no `identity_query`, as an Arduino then restarts."""
 
     @property
     def dialect(self) -> Dialect:
+        may_restart = self.is_serial and not self.identity_query and not self.address.startswith("socket:")
         return Dialect(
+            boot_s=2.0 * may_restart if self.boot_s is None else self.boot_s,
             terminator=TERMINATORS[self.terminator],
             identity_query=self.identity_query or None,
             identity=re.escape(self.identity) if self.identity else ".",

@@ -10,6 +10,7 @@ import numpy as np
 
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import DeviceError, LimitError
+from hwnoise.drivers.links import SilenceError
 from hwnoise.drivers.parts import Source
 
 _log = logging.getLogger(__name__)
@@ -51,6 +52,9 @@ class Output:
                 _log.warning("%s was found outside its limits, at %s", self.name, np.array2string(found, threshold=16))
             if source.max_step is not None:
                 first = inside
+                # A ramp from a misread level would begin with a jump.
+                if not np.all(np.abs(source.read_levels() - found)[enabled] <= self._tolerance):
+                    raise DeviceError(f"{self.name} does not read back the same level twice, so no ramp can start")
         # An output that is off still holds an old level, so the new one is confirmed before it is switched on.
         self._write(first, np.ones(source.width, bool))
         self._confirm_levels()
@@ -86,6 +90,8 @@ class Output:
         off = np.asarray(self.safe == source.off_level)
         if self._is_as_left():
             self.move(self.safe)
+            # A write that failed or went unanswered is also in `_levels`, and not every source can be read back.
+            self._write(self.safe, np.ones(source.width, bool))
         else:
             self.take_over(self.safe, stay_off=off)
         for index in np.flatnonzero(off):
@@ -97,7 +103,7 @@ class Output:
     def make_safe_blind(self) -> None:
         """For an instrument that may obey but not answer. One that we never set is left alone."""
         if self._levels is not None:
-            with suppress(Exception):
+            with suppress(Exception, SystemExit):
                 for levels in list(self._path(self.safe)) or [self.safe]:
                     self.source.write_blind(levels)
                     self._levels = levels
@@ -110,11 +116,15 @@ class Output:
         return math.ceil(float(np.max(np.abs(target - start) / self.source.max_step)) * 1.001)
 
     def _is_as_left(self) -> bool:
-        if self._levels is not None:
-            with suppress(DeviceError):
-                self.confirm()
-                return True
-        return False
+        if self._levels is None:
+            return False
+        try:
+            self.confirm()
+        except SilenceError:
+            raise  # setting it up again would only keep the other sources waiting
+        except DeviceError:
+            return False
+        return True
 
     def _path(self, target: FloatArray) -> Iterator[FloatArray]:
         assert self._levels is not None

@@ -27,15 +27,19 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise InputError(f"must be a level, not {str(value).lower()}")
+def _holds(kind: type, value: Any) -> bool:
+    return any(_holds(kind, item) for item in value) if isinstance(value, list) else isinstance(value, kind)
+
+
+def _unquoted(value: Any) -> Any:
+    if _holds(str, value):
+        raise InputError(f"write {value!r:.40} without quotes or a unit")
     return value
 
 
 Text = Annotated[str, AfterValidator(_plain_text)]
 Span = Annotated[tuple[float, float], AfterValidator(_rising)]
-Levels = Annotated[Floats, BeforeValidator(_not_a_flag)]
+Levels = Annotated[Floats, BeforeValidator(_unquoted)]
 Wait = Annotated[float, Field(ge=0, le=86_400)]
 ANY_CASE = BeforeValidator(lambda word: word.strip(" ").lower().replace("-", "_") if isinstance(word, str) else word)
 _MAX_RAMP_STEPS = 1_000_000
@@ -46,6 +50,15 @@ class Part(Settings):
     """One table of a bench file. Building it does no I/O."""
 
     driver: ClassVar[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_flags_as_numbers(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Otherwise `compliance = true` would mean 1 A."""
+        for name, field in cls.model_fields.items():
+            if _holds(bool, fields.get(name)) and "bool" not in str(field.annotation):
+                raise InputError(f"{name} cannot be true or false")
+        return fields
 
     @property
     @abstractmethod
@@ -92,12 +105,12 @@ class Source(Part):
     Each level is in the instrument's unit, and is one number or one for each channel.
     """
 
-    limits: Floats | None = None
+    limits: Levels | None = None
     """[low, high], which drive 0..1 spans. Only a held or scanned source may leave it out."""
     safe: Levels
     dark: Levels | None = None
     hold: Levels | None = None
-    scan: Floats | None = None
+    scan: Levels | None = None
     """The positions of a switch. The detectors are read at each in turn."""
     max_step: Levels | None = None
     step_s: Wait = 0.01
@@ -125,7 +138,7 @@ class Source(Part):
                     f"{name} = {value.tolist()!s:.80} is outside the limits {np.c_[low, high].tolist()!s:.80}"
                 )
         if self.max_step is not None:
-            if not np.all((self.max_step > 0) & (self.max_step * _MAX_RAMP_STEPS >= high - low)):
+            if not np.all((self.max_step > 0) & (self.max_step >= (high - low) / _MAX_RAMP_STEPS)):
                 raise InputError(f"max_step must be positive, and cross the limits in at most {_MAX_RAMP_STEPS} steps")
             if not self.reads_back:
                 raise InputError("max_step needs read: a ramp starts from a level that was read back")
@@ -180,6 +193,9 @@ class Source(Part):
 
     def write_blind(self, levels: FloatArray) -> None:
         """Set all channels without waiting for a reply, if the instrument can be reached that way."""
+
+    def check_compliance(self) -> None:
+        """Raise if an output falls short of the level to which it is set."""
 
     def read_enabled(self) -> BoolArray:
         return np.ones(self.width, bool)

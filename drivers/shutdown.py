@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK") if hasattr(signal, name)]
 _closers: list[Callable[[], None]] = []
 _log = logging.getLogger(__name__)
 
@@ -17,6 +17,8 @@ def protect(close: Callable[[], None]) -> None:
     """From now on a signal that would end the program unwinds it instead, and `close` runs when it exits."""
     _closers.append(close)
     _replace_handlers(signal.SIG_DFL, _unwind)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        _log.warning("SIGTERM would leave this bench on: only the main thread can catch it, so open the bench there")
 
 
 def unprotect(close: Callable[[], None]) -> None:
@@ -59,8 +61,11 @@ def _unwind(number: int, frame: FrameType | None) -> None:
 
 @atexit.register
 def _close_all() -> None:
-    for close in reversed(_closers.copy()):
+    # Each `close` takes itself off the list, unless a signal got in before it could begin.
+    while _closers:
         try:
-            close()
+            _closers[-1]()
+        except (KeyboardInterrupt, SystemExit):
+            continue
         except Exception as error:
             _log.error("%s", error)

@@ -18,7 +18,7 @@ from hwnoise.drivers.parts import ANY_CASE, Detector, Part, Source, mark_overloa
 
 Terminator = Annotated[Literal["lf", "cr", "crlf"], ANY_CASE]
 TERMINATORS = {"lf": "\n", "cr": "\r", "crlf": "\r\n"}
-NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = r"[-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _NUMBER_LIST = re.compile(r"[-+\d.eE, ]+")
 _QUEUE_LENGTH = 128
 _OVERLOAD, _NO_DATA = 9e37, 9.905e37
@@ -116,7 +116,6 @@ class Scpi(Wired):
     """Adds the error queue, and settings that are read back and then watched."""
 
     harmless_errors: ClassVar[tuple[int, ...]] = ()
-    not_read_back: ClassVar[tuple[str, ...]] = ()
     _watched: dict[str, tuple[str, str]] = PrivateAttr(default_factory=dict)
 
     @property
@@ -141,7 +140,7 @@ class Scpi(Wired):
     def describe(self) -> Instrument:
         described = super().describe()
         read_back: JsonValue = {name: _value(reply) for name, (_, reply) in self._watched.items()}
-        return described.replace(settings=described.settings | {"read_back": read_back}, stale=self.not_read_back)
+        return described.replace(settings=described.settings | {"read_back": read_back})
 
     def ask(self, query: str) -> str:
         return self.link.query(query)
@@ -149,7 +148,7 @@ class Scpi(Wired):
     def read_errors(self, query: str = "SYST:ERR?") -> list[str]:
         errors: list[str] = []
         for _ in range(_QUEUE_LENGTH):
-            if not (entry := re.fullmatch(r"([-+]?\d+)\s*(,.*)?", reply := self.link.query(query))):
+            if not (entry := re.fullmatch(r"([-+]?\d{1,9})\s*(,.*)?", reply := self.link.query(query))):
                 raise self.link.distrust(f"{reply!r:.60} is not an entry of the error queue")
             if int(entry[1]) == 0:
                 return errors
@@ -181,6 +180,10 @@ class Scpi(Wired):
         if not agrees:
             raise self.link.distrust(f"{name} reads back as {reply!r:.40}, not {reads}")
         self._watched[name] = (query, reply)
+
+    def watch_mains(self) -> None:
+        """For integration times that are counted in its cycles."""
+        self.watch("line_hz", "SYST:LFR?", reads=r"\+?([56]0(\.0*)?|[56]\.0*E\+0*1)")
 
     def watched_number(self, name: str) -> float:
         return float(self.numbers(self._watched[name][1], 1)[0])
@@ -219,10 +222,11 @@ class ScpiOutputs(Scpi, Source):
     def stop_other_use(self, index: int, use: str) -> None:
         """Switch off an output that was found on in another mode, since changing its mode could give any level."""
         low, high = self.bounds()
-        if not low[index] <= 0 <= high[index]:
+        if self.max_step is not None or not low[index] <= 0 <= high[index]:
+            harm = "give 0, which is outside its limits" if self.max_step is None else "be a jump, despite max_step"
             raise DeviceError(
                 f"channel {self.channels[index]} of {self.label} is on and {use}. "
-                "Switching it off would give 0, which is outside its limits: set it up by hand"
+                f"Switching it off would {harm}: set it up by hand"
             )
         self.switch(index, False)
 
@@ -232,4 +236,4 @@ def scpi_number(value: float) -> str:
 
 
 def _value(reply: str) -> JsonValue:
-    return float(reply) if re.fullmatch(NUMBER, reply) else reply.strip('"')
+    return float(reply) if re.fullmatch(NUMBER, reply) and math.isfinite(float(reply)) else reply.strip('"')

@@ -72,6 +72,8 @@ class Oscilloscope(Digitizer):
         for channel in self.channels:
             self.fix(f"probe_{channel}", f":CHAN{channel}:PROB", self.probe, reads=self.probe)
             self.fix(f"coupling_{channel}", f":CHAN{channel}:COUP", "DC", reads="DC")
+            self.fix(f"invert_{channel}", f":CHAN{channel}:INV", 0, reads=0)
+            self.fix(f"bandwidth_limit_{channel}", f":CHAN{channel}:BWL", "OFF", reads="0|OFF")
             self.fix(f"scale_v_{channel}", f":CHAN{channel}:SCAL", (self.range_v[1] - self.range_v[0]) / 8)
             self.fix(f"offset_v_{channel}", f":CHAN{channel}:OFFS", offset_v)
 

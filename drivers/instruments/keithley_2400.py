@@ -41,6 +41,7 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
     mode: Annotated[Literal["voltage", "current"], ANY_CASE]
     compliance: Positive
     """In A when it sources voltage, and in V when it sources current."""
+    _is_read: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _check_compliance(self) -> Self:
@@ -66,6 +67,15 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
 
     def reach(self) -> tuple[float, float]:
         return -_LARGEST[self.sourced], _LARGEST[self.sourced]
+
+    def check_beside(self, others: list[Part]) -> None:
+        super().check_beside(others)
+        self._is_read = any(isinstance(other, Detector) and self.shares_instrument(other) for other in others)
+
+    def check_compliance(self) -> None:
+        # Its detector, if there is one, marks such readings as overloads.
+        if not self._is_read and self.flag(f":SENS:{self.sensed}:PROT:TRIP?"):
+            raise DeviceError(f"{self.label} is held at its compliance, so it does not give the level that was set")
 
     def configure(self) -> None:
         self.link.write(":ABOR")
@@ -97,7 +107,8 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
         return np.array([self.flag(":OUTP?")])
 
     def switch(self, index: int, on: bool) -> None:
-        self.command(":OUTP ON" if on else ":OUTP OFF")
+        # In the off state HIMP, a chip would float instead of being held at 0 V.
+        self.command(*([":OUTP ON"] if on else [":OUTP:SMOD NORM"] * (self.mode == "voltage") + [":OUTP OFF"]))
 
 
 class Keithley2400Detector(_Keithley2400, Detector):
@@ -131,7 +142,8 @@ class Keithley2400Detector(_Keithley2400, Detector):
         # :CONF and :MEAS? would switch the output on and reset the compliance, so neither is used.
         sensed = self._source.sensed
         self.command(f':SENS:FUNC "{sensed}"', ":FORM:DATA ASC", ":ARM:COUN 1")
-        self.watch("line_hz", ":SYST:LFR?")
+        self.command(":ARM:SOUR IMM", ":TRIG:SOUR IMM", ":SOUR:CLE:AUTO OFF")
+        self.watch_mains()
         self.fix("nplc", f":SENS:{sensed}:NPLC", self.nplc, reads=self.nplc)
         self.fix("range", f":SENS:{sensed}:RANG", self.range or self._source.compliance)
         self.fix("filter", ":SENS:AVER", "OFF", reads=0)
@@ -146,6 +158,8 @@ class Keithley2400Detector(_Keithley2400, Detector):
         started_s = now_s()
         reply = self.link.query(":READ?", busy_s=count * self._reading_s, reply_bytes=count * _READING_BYTES)
         values, stamps_s, status = self.numbers(reply, 3 * count).reshape(count, 3).T
+        if self.is_serial and len({len(field.lstrip(" +-")) for field in reply.split(",")}) > 1:
+            raise self.link.distrust("its numbers differ in length, so the line has lost a byte")
         if not np.all((status >= 0) & (status < 1 << 24) & (status % 1 == 0)):
             raise self.link.distrust("its status words are not 24-bit numbers")
         overloaded = status.astype(np.int64) & _OVERLOAD_BITS != 0

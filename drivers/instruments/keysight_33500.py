@@ -54,16 +54,21 @@ class Keysight33500(ScpiOutputs):
         return "INF" if self.load == "high_z" else scpi_number(self.load)
 
     def configure(self) -> None:
-        if 2 in self.channels and self.model[4] not in "02":
+        if self.model[4] in "02":
+            # Left on, either would copy one channel's level to the other. Switching them off moves nothing.
+            self.command("SOUR1:TRAC OFF", "SOUR2:TRAC OFF", "SOUR1:VOLT:COUP OFF")
+        elif 2 in self.channels:
             raise DeviceError(f"{self.label} is a {self.model}, which has one channel")
         ohms = _HIGH_Z_READS if self.load == "high_z" else self.load
-        for index, (channel, on) in enumerate(zip(self.channels, self.read_enabled(), strict=True)):
-            if on and (function := self.ask(f"SOUR{channel}:FUNC?").upper()) != "DC":
-                self.stop_other_use(index, f"puts out {function}")
+        for channel, on, low, high in zip(self.channels, self.read_enabled(), *self.bounds(), strict=True):
             # A new load setting leaves the output as it is, and makes the level read back true.
             if not np.isclose(self.number(f"OUTP{channel}:LOAD?"), ohms):
                 self.command(f"OUTP{channel}:LOAD {self._load_word}")
             self.watch(f"load_ohm_{channel}", f"OUTP{channel}:LOAD?", reads=ohms)
+            if on and self.ask(f"SOUR{channel}:FUNC?").upper() != "DC":
+                # Only APPLy changes the function and the level at once. It also switches on, hence only here.
+                level = np.clip(self.number(f"SOUR{channel}:VOLT:OFFS?"), low, high)
+                self.command(f"SOUR{channel}:APPL:DC DEF,DEF,{scpi_number(level)}")
             self.fix(f"function_{channel}", f"SOUR{channel}:FUNC", "DC", reads="DC")
 
     def level_command(self, channel: int, level: float) -> str:

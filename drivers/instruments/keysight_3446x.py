@@ -51,7 +51,7 @@ class Keysight3446x(Scpi, Detector):
     def configure(self) -> None:
         self.command("ABOR", f"CONF:VOLT:DC {scpi_number(self.range_v)}")
         self.watch("range_v", "SENS:VOLT:DC:RANG?", reads=self.range_v)
-        self.watch("line_hz", "SYST:LFR?")
+        self.watch_mains()
         self.fix("nplc", "SENS:VOLT:DC:NPLC", self.nplc, reads=self.nplc)
         self.fix("autozero", "SENS:VOLT:DC:ZERO:AUTO", "OFF", reads=0)
         self.command("TRIG:SOUR IMM", "TRIG:COUN 1", "TRIG:DEL 0")

@@ -35,7 +35,7 @@ _FAULTS = {
 
 
 def _alarm(line: str) -> str | None:
-    if not (error := re.search(r"^E(\d\d):(\d+)$", line)):
+    if not (error := re.search(r"^E(\d\d):(\d{1,9})$", line)):
         return None
     return f"it reports {_FAULTS.get(int(error[1]), 'a fault')} on channel {int(error[2])} ({error[0]})"
 

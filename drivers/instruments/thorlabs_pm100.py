@@ -49,6 +49,7 @@ class ThorlabsPM100(Scpi, Detector):
             self.fix("wavelength_nm", "SENS:CORR:WAV", self.wavelength_nm, reads=self.wavelength_nm)
         elif flags & _TAKES_WAVELENGTH:
             self.watch("wavelength_nm", "SENS:CORR:WAV?")
+        self.watch("attenuation_db", "SENS:CORR:LOSS:INP:MAGN?")
         self.fix("autorange", "SENS:POW:RANG:AUTO", 0, reads=0)
         self.fix("range_w", "SENS:POW:RANG", self.range_w)
         self.fix("averages", "SENS:AVER:COUN", self.averages, reads=self.averages)

@@ -6,7 +6,7 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnoise.drivers.links.transports import LinkError, Transport
+from hwnoise.drivers.links.transports import LinkError, SilenceError, Transport
 
 _LINE_BYTES = 1 << 16
 _LINE_END = re.compile(rb"[\r\n]")
@@ -15,14 +15,14 @@ _PADDING = b"\r\n\0 "
 
 class Inbox:
     def __init__(self, transport: Transport, timeout_s: float) -> None:
-        self._transport, self._timeout_s = transport, timeout_s
+        self._transport, self.timeout_s = transport, timeout_s
         self._held = bytearray()
         self._scratch = memoryview(bytearray(_LINE_BYTES))
         self.expect(0, 0)
 
     def expect(self, busy_s: float, reply_bytes: int, *, timeout_s: float | None = None) -> None:
         """Start the clock for a reply."""
-        self._patience_s = min(timeout_s or self._timeout_s, self._timeout_s) + busy_s
+        self._patience_s = min(timeout_s or self.timeout_s, self.timeout_s) + busy_s
         self._deadline = time.monotonic() + self._patience_s + 2 * reply_bytes / self._transport.bytes_per_s
         self._longest_line = _LINE_BYTES + 2 * reply_bytes
 
@@ -32,7 +32,7 @@ class Inbox:
     def drain(self, quiet_s: float) -> None:
         """Discard input until there has been none for `quiet_s`."""
         self.forget()
-        deadline = time.monotonic() + self._timeout_s + quiet_s
+        deadline = time.monotonic() + self.timeout_s + quiet_s
         while self._transport.receive_into(self._scratch, quiet_s):
             if time.monotonic() > deadline:
                 raise LinkError("it keeps sending without being asked")
@@ -106,5 +106,5 @@ class Inbox:
         wait_s = min(self._patience_s, self._deadline - time.monotonic())
         if wait_s <= 0 or not (count := self._transport.receive_into(buffer, wait_s)):
             got = f"an incomplete reply, {bytes(self._held[:40])!r}," if self._held else "no complete reply"
-            raise LinkError(f"{got} within {self._patience_s:.3g} s")
+            raise SilenceError(f"{got} within {self._patience_s:.3g} s")
         return count

@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,8 @@ class Dialect:
     """A regular expression that the identity must hold, in any letter case."""
     block_trailer: bytes = b"\n"
     baud: int = 9600
+    boot_s: float = 0.0
+    """The wait after opening, for a device that then restarts and cannot be asked whether it is ready."""
     serial_abort: bytes = b""
     """What makes it drop a pending reply on a serial line."""
     device_clear: bool = True
@@ -120,6 +122,14 @@ class Link:
             for command in commands:
                 self._send(command)
 
+    @contextmanager
+    def hurried(self, timeout_s: float) -> Iterator[None]:
+        self._inbox.timeout_s = min(timeout_s, self.timeout_s)
+        try:
+            yield
+        finally:
+            self._inbox.timeout_s = self.timeout_s
+
     def distrust(self, cause: str) -> LinkError:
         """The error to raise for a reply that makes no sense. The link counts as out of step."""
         self._in_step = False
@@ -151,6 +161,7 @@ class Link:
         self._inbox.forget()
         self._transport.open()
         self._connected = True
+        time.sleep(self._dialect.boot_s)
 
     def _send(self, command: str) -> None:
         self._transport.send((command + self._dialect.terminator).encode("ascii"))
@@ -229,6 +240,14 @@ class Links:
                 f"{port.address} identifies as {link.identity!r}, which does not match {dialect.identity}"
             )
         return link
+
+    @contextmanager
+    def hurried(self, timeout_s: float) -> Iterator[None]:
+        """Inside the block, no link waits longer than this for a short reply."""
+        with ExitStack() as stack:
+            for link in self._open.values():
+                stack.enter_context(link.hurried(timeout_s))
+            yield
 
     def close(self) -> None:
         while self._open:

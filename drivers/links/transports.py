@@ -24,6 +24,10 @@ class LinkError(DeviceError):
     """An exchange failed, or its reply cannot be trusted."""
 
 
+class SilenceError(LinkError):
+    """No complete reply came in time."""
+
+
 class Port(Settings):
     """Where an instrument is, and how patiently to talk to it."""
 

@@ -14,9 +14,12 @@ from hwnoise.io.atomic import PathLike, reason
 _MAX_BYTES = 16 << 20
 _HEADER = re.compile(r"\s*\[\[?\s*([A-Za-z][\w.]*)\s*\]\]?\s*(#.*)?$")
 _KEY = re.compile(r"""\s*["']?([\w-]+)["']?\s*=""")
+_LONG_DOTTED_KEY = re.compile(r"(?:\.[^.,=\n]++){100}")
 _SLIPS = {
     r"=\s*[-+]?\d+,\d": "write decimals with a point",
     r"[\u201c\u201d\u2018\u2019]": 'use straight quotes (")',
+    r"[\u00a0\u202f\u200b]": "it holds a no-break space: type a plain one",
+    r"[\u2212\u2013]": "type the minus sign as a plain hyphen (-)",
     r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
     r"[=,\[]\s*[-+]?(\.\d|\d+\.(?!\d))": "a number needs digits on both sides of its point",
     r"=\s*[-+]?\d[\d.]*\s*[^\d\s.eE#]": "write the number without a unit",
@@ -31,12 +34,17 @@ class Document:
         self.path = path
         # TOML would keep [[Source]] and [[source]] apart, and so lose the order of the drives.
         self._lines = [line.lower() if _HEADER.match(line) else line for line in self._read().split("\n")]
+        text, too_deep = "\n".join(self._lines), FileError(f"{path} is nested too deeply for a bench file")
+        if _LONG_DOTTED_KEY.search(text):  # tomllib's time and memory grow with the square of its length
+            raise too_deep
         try:
-            self.tables: dict[str, Any] = self._lowered(tomllib.loads("\n".join(self._lines)))
+            self.tables: dict[str, Any] = self._lowered(tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
             raise FileError(self._syntax_message(str(error))) from None
+        except ValueError:
+            raise FileError(f"{path} holds a number that is too long to read") from None
         except RecursionError:
-            raise FileError(f"{path} is nested too deeply for a bench file") from None
+            raise too_deep from None
 
     def _read(self) -> str:
         try:
@@ -54,7 +62,7 @@ class Document:
     def _syntax_message(self, cause: str) -> str:
         if not (place := re.search(r" \(at line (\d+), column \d+\)", cause)):
             return f"{self.path} is not valid TOML: {cause}"
-        line = self._lines[int(place[1]) - 1].strip()
+        line = self._lines[int(place[1]) - 1].strip(" \t")[:1000]
         hint = next((hint for slip, hint in _SLIPS.items() if re.search(slip, line)), cause[: place.start()])
         return f"{self.path}, line {place[1]}: {line!r:.80} is not valid TOML: {hint}"
 

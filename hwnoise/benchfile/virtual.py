@@ -1,5 +1,6 @@
 """Virtual twins of the instruments in a bench file."""
 
+import sys
 from pathlib import Path
 from typing import Self
 
@@ -9,7 +10,7 @@ import tomlkit
 from hwnoise.benchfile.devices import BenchFile
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.drivers import Keysight33500, RedPitayaSource, Source, Wired
-from hwnoise.emulator.virtual import DRIVERS, TwinSpec, VirtualLab
+from hwnoise.emulator.virtual import DRIVERS, Twin, TwinSpec, VirtualLab
 from hwnoise.io.atomic import PathLike, write_text
 
 _NOTICE = "# Written by `hwnoise serve`. It works for as long as that command runs.\n"
@@ -30,11 +31,15 @@ class VirtualBench:
                         raise InputError(f"driver {part.driver!r} has no virtual twin. These do: {', '.join(DRIVERS)}")
                 self.parts.append(part)
         self._names = {part.endpoint: part.address for part in reversed(self.parts)}
+        self.terminals: dict[str, str] = {}
+        """The pseudo-terminal of each twin on a serial line, by its address in the bench file. None on Windows."""
         with self._file.document.blaming():
             self.lab = VirtualLab(map(self._spec, self.parts), self._file.noise, self._file.emulator.seed)
 
     def __enter__(self) -> Self:
         self.lab.__enter__()
+        serial = [name for name in self._names.values() if self.lab.address(name).startswith("socket:")]
+        self.terminals = {name: self.lab.pty(name) for name in serial if sys.platform != "win32"}
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -42,6 +47,20 @@ class VirtualBench:
 
     def address(self, part: Wired) -> str:
         return self.lab.address(self._names[part.endpoint])
+
+    @property
+    def twins(self) -> dict[str, Twin]:
+        """By their address in the bench file."""
+        return {name: self.lab.twin(name) for name in self._names.values()}
+
+    def output_histories(self) -> dict[str, list[float]]:
+        """Every level that each source channel has really put out."""
+        return {
+            f"{part.label} channel {channel}": self.lab.twin(spec.address).history(channel)
+            for part in self.parts
+            if (spec := self._spec(part)).role == "source"
+            for channel in spec.channels
+        }
 
     def write(self, path: PathLike) -> None:
         """Only a file that this wrote before is replaced."""
@@ -51,7 +70,8 @@ class VirtualBench:
         tables = self._file.document.tables | {"virtual": True}
         for role, given in (("source", sections.source), ("detector", sections.detector)):
             tables[role] = [table | {"address": next(addresses)} for table in given]
-        write_text(path, _NOTICE + tomlkit.dumps(tables))
+        terminals = "".join(f"# The twin of {name} is also at {pty}\n" for name, pty in self.terminals.items())
+        write_text(path, _NOTICE + terminals + tomlkit.dumps(tables))
 
     def _spec(self, part: Wired) -> TwinSpec:
         address = self._names[part.endpoint]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def create(path: PathLike, fields: dict[str, Any], finished: int, *, overwrite: 
     arrays["finished"] = (np.arange(patterns) < finished).astype(np.uint8)
     if arrays["times_s"] is None:
         arrays["times_s"] = np.broadcast_to(np.nan, (patterns, repeats))
+    _require_space(path, sum(array.nbytes for array in arrays.values() if array is not None))
     with replacing(path) as temporary, _FailsOnClosing(temporary, "w+") as raw, h5netcdf.File(raw, "w") as file:
         file.attrs.update(format=_FORMAT, format_version=_FORMAT_VERSION, written_by=f"hwnoise {VERSION}")
         file.attrs.update({name: fields[name] for name in _LABELS if fields[name] is not None})
@@ -61,6 +63,15 @@ def create(path: PathLike, fields: dict[str, Any], finished: int, *, overwrite: 
             rows = max(1, (32 << 20) // array[0].nbytes)
             for start in range(0, len(array), rows):
                 variable[start : start + rows] = array[start : start + rows]
+
+
+def _require_space(path: PathLike, needed: int) -> None:
+    """Finding out by writing would fill the disk for every other program too."""
+    folder = next(parent for parent in Path(path).resolve().parents if os.path.isdir(parent))
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise FileError(
+            f"cannot write {path}: it needs {needed / 1e6:,.1f} MB of space, and {free / 1e6:,.1f} are free"
+        )
 
 
 class _FailsOnClosing(io.FileIO):

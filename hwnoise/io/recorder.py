@@ -40,13 +40,11 @@ def record(
     fields, finished = _blank_fields(device, drive, repeats, dark_repeats), 0
     if extends:
         fields, finished = _extended(fields, extends), extends.patterns
-    if out is None:
-        fields |= {name: np.array(fields[name]) for name in ("readings", "times_s", "dark") if fields[name] is not None}
-    elif resume and Path(out).exists():
+    if out is not None and resume and Path(out).exists():
         fields, finished = _resumed(out, fields)
         if finished and isinstance(device, Seekable):
             device.seek(dark_repeats + finished * repeats)
-    else:
+    elif out is not None:
         netcdf.create(out, fields, finished, overwrite=overwrite)
     slots = None if out is None else netcdf.Slots(out)
 
@@ -55,7 +53,7 @@ def record(
             slots.store(first, **arrays)
         else:
             for name, array in arrays.items():
-                fields[name][first : first + len(array)] = array
+                fields[name] = _with_rows(fields[name], first, array)
 
     clock = _Clock(device, fields["started_utc"])
     with progress_bar("measuring", len(drive), progress, done=finished) as advance:
@@ -82,6 +80,15 @@ def _blank_fields(device: Device, drive: FloatArray, repeats: int, dark_repeats:
         "snapshot": snapshot,
         "started_utc": datetime.now(UTC).isoformat(),
     } | {name: getattr(snapshot, name) for name in ("units", "interval_s", "bandwidth_hz", "integration_s", "grid")}
+
+
+def _with_rows(whole: FloatArray, first: int, rows: FloatArray) -> FloatArray:
+    """Blank fields take no memory until they are filled, and one call that gives everything is not copied."""
+    if len(rows) == len(whole):
+        return rows
+    whole = whole if whole.flags.writeable else np.array(whole)
+    whole[first : first + len(rows)] = rows
+    return whole
 
 
 def _extended(blank: dict[str, Any], done: Recording) -> dict[str, Any]:
@@ -135,7 +142,7 @@ class _Clock:
     def times_s(self, patterns: int, repeats: int) -> FloatArray:
         times = self._device.reading_times_s() if isinstance(self._device, Timed) else np.empty(0)
         if times.size != patterns * repeats:
-            return np.full((patterns, repeats), np.nan)
+            return np.broadcast_to(np.nan, (patterns, repeats))
         if self._origin is None:
             self._origin = min(times[-1] - (datetime.now(UTC) - self._started).total_seconds(), times[0])
         return (times - self._origin).reshape(patterns, repeats)

@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 import tomlkit
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hwnoise as hn
 
@@ -85,6 +87,12 @@ def test_names_and_choices_may_have_any_case(path):
         (EMULATOR, "seed = 1", "seed = 1\nSeed = 2", "'seed' is given twice"),
         (EMULATOR, EMULATOR, "", "has no device"),
         (EMULATOR, "[0.2, 0.8]", "[" * 100_000, "nested too deeply"),
+        (EMULATOR, "seed = 1", "seed = " + "1" * 5000, "too long"),
+        (BENCH, "safe = 0.5", "safe =\u00a00.5", "line 6.*no-break space"),
+        (BENCH, "0.0, 2.5", "\u22121.0, 2.5", "line 5.*minus sign"),
+        (EMULATOR, "seed", "a." * 30_000 + "seed", "nested too deeply"),
+        (BENCH, "safe = 0.5", 'safe = "0.5"', "line 6.*without quotes"),
+        (BENCH, "dark = 0.0", "dark = false", "line 7.*true or false"),
         (BENCH, "limits", "limts", "line 5.*did you mean 'limits'"),
         (BENCH, "limits = [0.0, 2.5]", "", "line 1.*limits is missing"),
         (BENCH, "safe = 0.5", "", "line 1.*safe is missing"),
@@ -108,6 +116,27 @@ def test_names_and_choices_may_have_any_case(path):
 def test_a_slip_is_named_with_its_line(path, text, old, new, message):
     with pytest.raises(hn.HwnoiseError, match=message):
         opened(path, text.replace(old, new))
+
+
+ODD = """true "" "0.5" [] [[]] [[0,1],[2]] ["a"] [true] {} {a=1} nan inf -1 0 1e308 1e-320 99999999999999999999
+2020-01-01 07:32:00 [1,"1"] [[[0.5]]] [{a=1}]"""
+KEYS = """driver address channels limits safe dark hold scan max_step load timeout_s range_v points patterns
+repeats order
+dark_repeats seed units grid noise gain feeds shot span source detector emulator plan virtual one_at_a_time"""
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([EMULATOR, BENCH]), st.integers(0, 16), st.sampled_from(KEYS.split()), st.sampled_from(ODD.split())
+)
+def test_any_value_under_any_key_is_taken_or_refused_in_words(tmp_path_factory, text, line, key, value):
+    lines = [kept for kept in text.splitlines() if not kept.startswith(f"{key} =")]
+    lines.insert(line, f"{key} = {value}")
+    path = tmp_path_factory.getbasetemp() / "odd.toml"
+    try:
+        opened(path, "\n".join(lines))
+    except hn.HwnoiseError as error:
+        assert path.name in str(error)  # noqa: PT017
 
 
 def test_unreadable_files(path):

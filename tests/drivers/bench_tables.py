@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import tomlkit
 
-from hwnoise.benchfile.virtual import VirtualBench
+import hwnoise as hn
 
 # The addresses are only names for the twins: nothing connects to them.
 SOURCES = {
@@ -56,6 +56,6 @@ def bench_text(sources, detectors, **sections):
 def served(folder, sources, detectors, **sections):
     """Yields the virtual bench file, and a function from a table to its twin."""
     (folder / "bench.toml").write_text(bench_text(sources, detectors, **sections))
-    with VirtualBench(folder / "bench.toml") as twins:
+    with hn.VirtualBench(folder / "bench.toml") as twins:
         twins.write(folder / "virtual.toml")
         yield folder / "virtual.toml", lambda table: twins.lab.twin(table["address"])

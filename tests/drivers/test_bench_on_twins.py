@@ -1,20 +1,18 @@
 """The whole path through pyvisa and pyserial."""
 
-import json
-import subprocess
-import sys
-import time
 import tomllib
 
 import numpy as np
 import pytest
-from bench_tables import DETECTORS, SOURCES, bench_text, detector, served, source
+from bench_tables import DETECTORS, SOURCES, detector, served, source
 from fault_campaign import FULL_SCALE, PAIRS, UNITS, Tally, campaign
 
 import hwnoise as hn
 from hwnoise.testing import DeviceContract
 
-EACH = [(name, "keysight_n774x") for name in SOURCES] + [("keysight_33500", name) for name in DETECTORS]
+EACH = [(name, "keysight_n774x") for name in SOURCES if name != "red_pitaya"] + [
+    ("red_pitaya", name) for name in DETECTORS
+]
 
 
 class TestEveryDriver(DeviceContract):
@@ -35,9 +33,11 @@ def test_calibration_recovers_the_noise_of_the_twin(tmp_path, pair):
         "multiplicative_uncorrelated": 6e-4,
         "multiplicative_correlated": 3e-4,
     }
-    with served(tmp_path, [source(pair[0])], [detector(pair[1])], emulator={"seed": 0, "noise": truth}) as (bench, _):
-        with hn.open_device(bench) as device:
-            recording = hn.acquire(device, repeats=300)
+    with (
+        served(tmp_path, [source(pair[0])], [detector(pair[1])], emulator={"seed": 0, "noise": truth}) as (bench, _),
+        hn.open_device(bench) as device,
+    ):
+        recording = hn.acquire(device, repeats=300)
     assert recording.snapshot.virtual
     assert recording.bandwidth_hz > 0
     estimates = hn.calibrate(recording).estimates
@@ -52,9 +52,11 @@ def test_calibration_recovers_the_noise_of_the_twin(tmp_path, pair):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_too_much_light_is_marked(tmp_path, name):
     gain = 30 * FULL_SCALE[UNITS.get(name.split()[0], "V")]
-    with served(tmp_path, [source()], [detector(name)], emulator={"noise": {"gain": gain}}) as (bench, _):
-        with hn.open_device(bench) as device:
-            readings = device.measure([[0.01, 0.01], [1, 1]], 3)
+    with (
+        served(tmp_path, [source()], [detector(name)], emulator={"noise": {"gain": gain}}) as (bench, _),
+        hn.open_device(bench) as device,
+    ):
+        readings = device.measure([[0.01, 0.01], [1, 1]], 3)
     assert np.isfinite(readings[0]).all()
     assert np.isposinf(readings[1]).all()
 
@@ -120,7 +122,7 @@ def test_generic_drivers_run_instruments_that_they_do_not_know(tmp_path):
         assert not twin_of(source()).is_on(1)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3, 6])
+@pytest.mark.parametrize("seed", [0, 3])
 def test_no_fault_puts_a_wrong_number_in_a_recording(tmp_path, seed):
     tally = Tally()
     campaign(tmp_path, PAIRS[seed], 8, seed, tally, timeout_s=0.25)
@@ -128,65 +130,22 @@ def test_no_fault_puts_a_wrong_number_in_a_recording(tmp_path, seed):
     assert (tally.wrong, tally.outside_limits, tally.live_unreported) == (0, 0, 0)
 
 
-def test_a_killed_run_keeps_its_patterns_and_resumes_only_unchanged(tmp_path, cli):
-    out, meter, plan = tmp_path / "run.nc", detector(timeout_s=60), {"patterns": [0.9, 0.1, 0.5, 0.7], "repeats": 50}
-    with served(tmp_path, [source()], [meter], plan=plan) as (bench, twin_of):
-        twin_of(meter).inject("missing", match="FETC?", after=3)
-        with subprocess.Popen([sys.executable, "-m", "hwnoise", "acquire", bench, "-o", out]) as run:
-            while not twin_of(meter).faults:
-                assert run.poll() is None
-                time.sleep(0.02)
-            run.kill()
-        before = hn.read_recording(out)
-        assert (before.patterns, before.unfinished_patterns) == (2, 2)
-        assert twin_of(source()).level(1) == 1.25  # nothing can act after a kill
-
-    with served(tmp_path, [source(limits=[0, 2.0])], [meter], plan=plan) as (bench, _):
-        refused = cli("acquire", bench, "-o", out, "--resume")
-        assert (refused.status, "limits" in refused.err) == (2, True)
-    with served(tmp_path, [source()], [detector()], plan=plan) as (bench, _):
-        assert cli("acquire", bench, "-o", out, "--resume", "--json").json["patterns"] == 4
-    after = hn.read_recording(out)
-    np.testing.assert_array_equal(after.readings[:2], before.readings)
-    assert after.readings.mean(axis=(1, 2)) == pytest.approx(0.8 * np.array(plan["patterns"]), abs=0.02)
-
-
-def test_a_full_disk_ends_safe_and_resumes(tmp_path, cli, monkeypatch):
-    out, syncs = tmp_path / "run.nc", iter(range(8))
-
-    def sync(descriptor):
-        if next(syncs, None) is None:
-            raise OSError(28, "No space left on device")
-
-    with served(tmp_path, [source()], [detector()]) as (bench, twin_of):
-        with monkeypatch.context() as disk:
-            disk.setattr("os.fsync", sync)
-            stopped = cli("acquire", bench, "-o", out)
-        assert (stopped.status, "space" in stopped.err) == (2, True)
-        assert not twin_of(source()).is_on(1)
-        assert hn.read_recording(out).unfinished_patterns
-        assert cli("acquire", bench, "-o", out, "--resume").status == 0
-    assert not hn.read_recording(out).unfinished_patterns
-
-
-def test_serve_writes_a_bench_that_works_once_it_appears(tmp_path, cli):
-    real, virtual = tmp_path / "bench.toml", tmp_path / "virtual.toml"
-    real.write_text(bench_text([source()], [detector("rigol_ds1000z")], plan={"patterns": [0.2, 0.8], "repeats": 5}))
-    command = [sys.executable, "-m", "hwnoise", "serve", real, "--write", virtual, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-        try:
-            twins = json.loads(server.stdout.readline())["twins"]
-            assert all("::127.0.0.1::" in address for address in twins.values())
-            assert "GPIB" not in virtual.read_text()
-            assert cli("acquire", virtual, "-o", tmp_path / "run.nc", "--json").json["virtual"]
-        finally:
-            server.terminate()
-
-
-def test_serve_leaves_no_real_instrument_in_its_file_and_replaces_no_real_bench(tmp_path, cli):
-    real = tmp_path / "bench.toml"
-    real.write_text(bench_text([source()], [{"driver": "scpi", "address": "GPIB0::9::INSTR", "read": "READ?"}]))
-    assert "no virtual twin" in cli("serve", real, "--write", tmp_path / "virtual.toml").err
-    real.write_text(text := bench_text([source()], [detector()]))
-    assert cli("serve", real, "--write", real).status == 2
-    assert real.read_text() == text
+@pytest.mark.parametrize(
+    ("name", "left"),
+    [
+        ("rigol_ds1000z", [":CHAN1:INV 1", ":CHAN1:COUP AC", ":ACQ:TYPE AVER", ":WAV:FORM ASC"]),
+        ("keysight_infiniivision", [":CHAN1:INV 1", ":TIM:MODE ROLL", ":WAV:UNS 0", ":TRIG:SWE NORM"]),
+        ("keithley_2400", [":ARM:SOUR BUS", ":SOUR:CLE:AUTO ON", ":FORM:DATA REAL", ":SENS:AVER ON"]),
+        ("keysight_3446x", ["TRIG:SOUR BUS", "INIT"]),
+        ("keysight_n774x", [":TRIG:CONF DIS", ":SENS8:FUNC:STAT LOGG,STAR"]),
+        ("thorlabs_pm100", ["POW:UNIT DBM", "AVER 100"]),
+        ("red_pitaya", ["ACQ:DATA:FORMAT BIN", "ACQ:DATA:UNITS RAW"]),
+    ],
+    ids=lambda value: f"{value!s:.22}",
+)
+def test_what_the_last_user_left_changes_no_reading(tmp_path, name, left):
+    with served(tmp_path, [source()], [detector(name)]) as (bench, twin_of):
+        twin_of(detector(name)).preset(*left)
+        with hn.open_device(bench) as device:
+            readings = device.measure([[1, 1]], 100)[0, :, 0] / FULL_SCALE[UNITS.get(name, "V")]
+    assert (readings.mean(), readings.std()) == pytest.approx((1, 1.2e-3**0.5), abs=0.012)

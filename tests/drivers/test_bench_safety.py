@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -82,18 +83,45 @@ def test_an_old_level_on_an_output_that_is_off_never_comes_out(tmp_path):
         assert set(twin_of(table).history(1)) <= {0}
 
 
-def test_a_running_waveform_is_switched_off_only_if_zero_is_allowed(tmp_path):
-    for low in (0.0, 0.5):
-        table = source(limits=[low, 2.5], safe=1.0, dark=None)
-        with served(tmp_path, [table], [METER]) as (bench, twin_of):
-            twin_of(table).preset("SOUR1:VOLT:OFFS 2", "OUTP1 ON")
-            if low:
-                with pytest.raises(hn.DeviceError, match="puts out SIN"), hn.open_device(bench):
-                    pass
-            else:
-                with hn.open_device(bench):
-                    pass
-            assert twin_of(table).history(1) == ([] if low else [0, 1])
+@pytest.mark.parametrize(("offset", "first"), [(0, 0.5), (1, 2.0), (2, 2.5)])
+def test_a_running_waveform_becomes_the_nearest_level_within_the_limits(tmp_path, offset, first):
+    table = source(limits=[0.5, 2.5], safe=1.0, dark=None)
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin_of(table).preset(f"SOUR1:VOLT:OFFS {offset}", "OUTP1 ON")
+        with hn.open_device(bench):
+            assert twin_of(table).history(1) == [first, 1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "refusal"), [({}, None), ({"limits": [0.2, 0.9]}, "outside its limits"), ({"max_step": 0.1}, "a jump")]
+)
+def test_an_output_in_another_mode_is_switched_off_only_if_that_is_harmless(tmp_path, changes, refusal):
+    table = source("red_pitaya", safe=0.5, dark=None, **changes)
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin_of(table).preset("SOUR1:VOLT 0.3", "OUTPUT1:STATE ON")
+        with pytest.raises(hn.DeviceError, match=refusal) if refusal else nullcontext(), hn.open_device(bench):
+            pass
+        assert twin_of(table).history(1) == ([] if refusal else [0, 0.5])
+
+
+def test_coupled_channels_are_parted_before_any_level_is_set(tmp_path):
+    table = source(limits=[[0, 2.5], [0, 1]])
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin_of(table).preset("VOLT:COUP ON")
+        with hn.open_device(bench) as device:
+            device.measure(full(device))
+        assert twin_of(table).history(2) == [1, 0]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("keithley_2400", "compliance"), ("qontrol_q8iv", "over-current")])
+def test_a_load_that_draws_too_much_stops_the_run(tmp_path, name, cause):
+    table = source(name)
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin_of(table).set_conditions(load_ohms=100)
+        with pytest.raises(hn.DeviceError, match=cause) as raised, hn.open_device(bench) as device:
+            device.measure(full(device))
+        assert "LIVE" not in str(raised.value)
+        assert not any(levels(twin_of(table), table))
 
 
 @pytest.mark.parametrize("bad", [1.001, -1e-9, np.nan, np.inf])
@@ -115,6 +143,27 @@ def test_a_source_that_does_not_answer_is_named_and_still_told(tmp_path):
         assert [line.split()[0] for line in str(raised.value).splitlines()] == ["keysight_33500"]
         assert "channel 1, 2 MAY BE LIVE" in str(raised.value)
         assert [levels(twin_of(table), table) for table in (first, mute, last)] == [[0, 0], [0, 0], [0]]
+
+
+def test_a_silent_source_is_not_waited_for_while_others_are_live(tmp_path):
+    other, slow = source("red_pitaya"), source(timeout_s=600)
+    with served(tmp_path, [other, slow], [METER]) as (bench, twin_of):
+        with hn.open_device(bench) as device:
+            device.measure(full(device))
+            twin_of(slow).inject("missing", match="*IDN?")
+        assert levels(twin_of(other), other) == levels(twin_of(slow), slow) == [0, 0]
+
+
+def test_a_safe_level_that_is_not_acknowledged_is_not_confirmed(tmp_path):
+    table = source("qontrol_q8iv")
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        address = hn.open_device(bench).sources[0].address
+        board = hn.drivers.SerialSource(
+            address=address, timeout_s=0.2, limits=(0, 1), safe=0, set="v0={level}", ack="OK"
+        )
+        with pytest.raises(hn.DeviceError, match="MAY BE LIVE"), hn.Bench(board, hn.FunctionDetector(float)) as device:  # noqa: PT012
+            device.measure([[1]])
+            twin_of(table).inject_random(1.0, kinds=["error"])
 
 
 def test_a_failed_opening_still_makes_the_sources_safe(tmp_path):
@@ -151,6 +200,19 @@ def test_a_held_source_is_on_while_measuring_and_gives_the_dark(tmp_path):
         assert [*means, device.measure(full(device), 50).mean()] == pytest.approx([0.8, 0, 0.8], abs=0.03)
 
 
+def test_a_refusal_on_opening_comes_before_a_held_source_is_lit(tmp_path):
+    def refuse(snapshot):
+        raise hn.InputError(snapshot.units)
+
+    laser = source("keithley_2400", limits=None, hold=2.0)
+    with served(tmp_path, [source(), laser], [METER]) as (bench, twin_of):
+        device = hn.open_device(bench)
+        device.before_start = refuse
+        with pytest.raises(hn.InputError, match="V"), device:
+            pass
+        assert twin_of(laser).history() == []
+
+
 SCRIPT = """
 import sys, time, hwnoise as hn
 with hn.open_device(sys.argv[1]) as device:
@@ -182,6 +244,25 @@ def test_a_signal_leaves_a_script_safe_however_often_it_comes(tmp_path, moment, 
         assert np.abs(np.diff([0, *twin.history(1)])).max() <= 0.1
 
 
+@posix
+@pytest.mark.parametrize("number", ["SIGINT", "SIGTERM"])
+def test_a_signal_to_the_command_ends_safe_and_says_how_to_go_on(tmp_path, number):
+    laser, meter = source("keithley_2400", limits=None, hold=2.0), detector(timeout_s=60)
+    with served(tmp_path, [source(), laser], [meter]) as (bench, twin_of):
+        twin_of(meter).inject("missing", match="FETC?", after=2)
+        command = [sys.executable, "-m", "hwnoise", "acquire", bench, "-o", tmp_path / "run.nc"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+            while not twin_of(meter).faults:
+                assert run.poll() is None
+                time.sleep(0.02)
+            run.send_signal(getattr(signal, number))
+            said = run.communicate()[1]
+        assert run.returncode == 128 + getattr(signal, number)
+        assert "--resume" in said
+        assert "Traceback" not in said
+        assert not any([twin_of(laser).is_on(), twin_of(source()).is_on(1), twin_of(source()).is_on(2)])
+
+
 def test_a_bench_that_is_never_closed_is_safe_at_exit(tmp_path):
     table = source()
     with served(tmp_path, [table], [METER]) as (bench, twin_of):
@@ -203,7 +284,7 @@ def test_ctrl_c_waits_until_every_source_is_safe_and_the_handlers_are_put_back()
     bench = hn.Bench(hn.FunctionSource(write, limits=(0, 1), safe=0, settle_s=0), hn.FunctionDetector(lambda: 1))
     with pytest.raises(KeyboardInterrupt), bench:
         bench.measure([[1.0]])
-    assert written == [0, 1, 0]
+    assert written == [0, 1, 0, 0]
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == before
 
 

@@ -96,7 +96,7 @@ def test_a_bad_reading_is_an_error_and_ends_safe(read, cause):
     knobs = Knobs(0)
     with pytest.raises(hn.DeviceError, match=cause), hn.Bench(knobs.source(), hn.FunctionDetector(read)) as bench:
         bench.measure([[1]])
-    assert np.ravel(knobs.history)[-2:].tolist() == [10, 0]
+    assert np.ravel(knobs.history)[-3:].tolist() == [10, 0, 0]
 
 
 def test_sources_are_made_safe_last_first_and_despite_a_failure():
@@ -113,15 +113,17 @@ def test_sources_are_made_safe_last_first_and_despite_a_failure():
     bench = hn.Bench([source("gate"), source("stuck"), source("drain")], hn.FunctionDetector(lambda: 0))
     with pytest.raises(hn.DeviceError, match=r"^stuck, channel 0 MAY BE LIVE.*unplugged"), bench:
         bench.measure([[1, 1, 1]])
-    assert order[-2:] == [("drain", 0), ("gate", 0)]
+    assert list(dict.fromkeys(order[6:])) == [("drain", 0), ("gate", 0)]
 
 
 def test_a_level_that_does_not_read_back_stops_the_run():
     knobs = Knobs(0)
     source = hn.FunctionSource(knobs.write, read=lambda: np.minimum(knobs.read(), 4), limits=(0, 10), safe=0)
-    with hn.Bench(source, hn.FunctionDetector(knobs.read)) as bench:
-        with pytest.raises(hn.DeviceError, match="reads back 4, but was set to 5"):
-            bench.measure([[0.5]])
+    with (
+        hn.Bench(source, hn.FunctionDetector(knobs.read)) as bench,
+        pytest.raises(hn.DeviceError, match="reads back 4, but was set to 5"),
+    ):
+        bench.measure([[0.5]])
 
 
 def test_a_bench_must_be_open_and_can_be_opened_again():
@@ -148,7 +150,7 @@ def test_the_forecast_counts_readings_settling_and_ramps():
         ({"dark": -1}, "dark.*outside the limits"),
         ({"hold": 12}, "hold.*outside the limits"),
         ({"safe": np.nan}, "NaN"),
-        ({"safe": True}, "not true"),
+        ({"safe": True}, "true or false"),
         ({"safe": [0, 0]}, "one for each"),
         ({"limits": (3, 0)}, "low < high"),
         ({"limits": None}, "limits is missing"),

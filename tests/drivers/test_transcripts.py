@@ -20,6 +20,7 @@ def test_thorlabs_pm100():
         *(PM100, NO_ERROR, SENSOR, SENSOR, "CONF:POW", NO_ERROR),
         *fixed("SENS:POW:UNIT", "W"),
         *fixed("SENS:CORR:WAV", 1550, "1.550000E+03"),
+        ("SENS:CORR:LOSS:INP:MAGN?", "0.0E+00"),
         *fixed("SENS:POW:RANG:AUTO", 0),
         *fixed("SENS:POW:RANG", 0.002, "5.5E-03"),
         *fixed("SENS:AVER:COUN", 10),
@@ -46,9 +47,11 @@ def test_a_meter_without_its_head():
 
 def test_an_instrument_error_is_reported_with_its_command():
     script = [PM100, "CONF:POW", ("SYST:ERR?", '-113,"Undefined header"'), NO_ERROR]
-    with scripted(drivers.ThorlabsPM100(address=AT), script) as meter:
-        with pytest.raises(DeviceError, match=r"Undefined header.*after CONF:POW"):
-            meter.command("CONF:POW")
+    with (
+        scripted(drivers.ThorlabsPM100(address=AT), script) as meter,
+        pytest.raises(DeviceError, match=r"Undefined header.*after CONF:POW"),
+    ):
+        meter.command("CONF:POW")
 
 
 def test_another_instrument_is_sent_nothing_more():
@@ -98,6 +101,8 @@ def screen(inputs, offset):
         *(entry for n in range(1, inputs + 1) for entry in fixed(f":CHAN{n}:DISP", int(n == 2))),
         *fixed(":CHAN2:PROB", 1),
         *fixed(":CHAN2:COUP", "DC"),
+        *fixed(":CHAN2:INV", 0),
+        *fixed(":CHAN2:BWL", "OFF"),
         *fixed(":CHAN2:SCAL", 0.5),
         *fixed(":CHAN2:OFFS", offset),
     ]
@@ -167,7 +172,8 @@ def generator():
 
 def test_keysight_33500_sets_the_load_before_any_level():
     script = [
-        *(("*IDN?", "Agilent Technologies,33522B,X,2.05"), NO_ERROR, ("OUTP2?", "0"), ("OUTP2:LOAD?", "+5.0E+01")),
+        *(("*IDN?", "Agilent Technologies,33522B,X,2.05"), NO_ERROR, "SOUR1:TRAC OFF", "SOUR2:TRAC OFF"),
+        *("SOUR1:VOLT:COUP OFF", NO_ERROR, ("OUTP2?", "0"), ("OUTP2:LOAD?", "+5.0E+01")),
         *(*fixed("OUTP2:LOAD", "INF", "+9.9E+37"), *fixed("SOUR2:FUNC", "DC")),
         *("SOUR2:VOLT:OFFS 1.25", NO_ERROR, "OUTP2 ON", NO_ERROR, ("SOUR2:VOLT:OFFS?", "+1.25E+00")),
         *(NO_ERROR, ("OUTP2:LOAD?", "+5.0E+01")),
@@ -202,7 +208,8 @@ def test_keithley_2400_as_a_source_over_rs232():
 
 def test_keithley_2400_marks_a_reading_in_compliance():
     script = [
-        *(KEITHLEY, NO_ERROR, ':SENS:FUNC "CURR"', ":FORM:DATA ASC", ":ARM:COUN 1", NO_ERROR, (":SYST:LFR?", "50")),
+        *(KEITHLEY, NO_ERROR, ':SENS:FUNC "CURR"', ":FORM:DATA ASC", ":ARM:COUN 1", NO_ERROR),
+        *(":ARM:SOUR IMM", ":TRIG:SOUR IMM", ":SOUR:CLE:AUTO OFF", NO_ERROR, ("SYST:LFR?", "50")),
         *(*fixed(":SENS:CURR:NPLC", 0.1), *fixed(":SENS:CURR:RANG", 0.001), *fixed(":SENS:AVER", "OFF", 0)),
         *(*fixed(":FORM:ELEM", "CURR,TIME,STAT"), ":TRIG:COUN 3", NO_ERROR, (":OUTP?", "1")),
         (":READ?", "+2.0E-04,+7.0,+2.150800E+04,-1.0E-03,+7.5,+2.151600E+04,+9.9E+37,+8.0,+2.150900E+04"),
@@ -274,7 +281,7 @@ def test_a_generic_scpi_source():
 
 
 def test_a_generic_serial_source_needs_its_acknowledgement():
-    board = drivers.SerialSource(address="COM1", limits=(0, 255), safe=0, set="D{level:.0f}", ack="ok")
+    board = drivers.SerialSource(address="COM1", limits=(0, 255), safe=0, set="D{level:.0f}", ack="ok", boot_s=0)
     with scripted(board, [("D128", "ok"), ("D0", "err")]):
         board.write_levels(np.array([127.6]), ALL)
         with pytest.raises(DeviceError, match="answered with 'err'"):
@@ -283,7 +290,13 @@ def test_a_generic_serial_source_needs_its_acknowledgement():
 
 def test_a_generic_serial_detector():
     board = drivers.SerialDetector(
-        address="COM1", channels=[0, 1], read="A{channel}", reply_prefix="=", range=(0, 1023), terminator="CRLF"
+        address="COM1",
+        channels=[0, 1],
+        read="A{channel}",
+        reply_prefix="=",
+        range=(0, 1023),
+        terminator="CRLF",
+        boot_s=0,
     )
     with scripted(board, [("A0", "=512"), ("A1", "=1023")], "\r\n"):
         assert board.burst(1).readings.tolist() == [[512, INF]]

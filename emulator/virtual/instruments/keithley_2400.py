@@ -2,16 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.emulator.virtual.framing import Framer
+from hwnoise.emulator.virtual.instruments.source_measure_unit import MEASURED_BITS, SourceMeasureUnit, each_function
 from hwnoise.emulator.virtual.scpi.commands import Call, Wait, command, setting
 from hwnoise.emulator.virtual.scpi.errors import ScpiError
-from hwnoise.emulator.virtual.scpi.instrument import ScpiInstrument
 from hwnoise.emulator.virtual.scpi.values import (
     NO_DATA,
     OVERLOAD,
@@ -20,64 +19,27 @@ from hwnoise.emulator.virtual.scpi.values import (
     Kind,
     Real,
     Style,
-    Text,
     Whole,
     listing,
-    step_up,
 )
 
 _MAX_READINGS = 2500
-_HEADROOM = 1.05
 _LINE_HZ = 50
 _ELEMENTS = ("VOLT", "CURR", "RES", "TIME", "STAT")
 _ELEMENT = Choice("VOLTage CURRent RESistance TIME STATus")
-_FUNCTION = Choice("VOLTage VOLTage:DC CURRent CURRent:DC RESistance")
 _COUNT = Whole(1, _MAX_READINGS, 1)
 _OVER_RANGE, _FILTER, _COMPLIANCE, _RANGE_COMPLIANCE = 1, 1 << 1, 1 << 3, 1 << 16
-_MEASURED_BITS = {"VOLT": 1 << 11, "CURR": 1 << 12, "RES": 1 << 13}
 _SOURCED_BITS = {"VOLT": 1 << 14, "CURR": 1 << 15}
 _BUFFER_FULL = 512
 _ARM, _TRIGGER = "ARM[:SEQuence#][:LAYer#]", "TRIGger[:SEQuence#]"
 
 
-def _both(notation: str) -> list[str]:
-    return [notation.format(quantity) for quantity in ("VOLTage", "CURRent")]
-
-
-def _each_function(notation: str) -> list[str]:
-    return [notation.format(function) for function in ("VOLTage[:DC]", "CURRent[:DC]", "RESistance")]
-
-
-@dataclass
-class Quantity:
-    """Voltage or current, as a source and as a measurement."""
-
-    unit: str
-    ranges: tuple[float, ...]
-    source_range: float
-    sense_range: float
-    compliance: float
-    level: float = 0.0
-    source_auto: bool = True
-    sense_auto: bool = True
-
-    def allowed(self, default: float) -> Real:
-        return Real(-self.ranges[-1] * _HEADROOM, self.ranges[-1] * _HEADROOM, default, self.unit)
-
-    def range_for(self, value: float) -> float:
-        return step_up(self.ranges, value, _HEADROOM)
-
-
-class Keithley2400(ScpiInstrument):
+class Keithley2400(SourceMeasureUnit):
     models = ("2400", "2401")
     identity = "KEITHLEY INSTRUMENTS INC.,MODEL {model},{serial},C32   Oct  4 2010 14:20:11/A02  /R/J"
     input_channels = output_channels = (1,)
     style = Style("%+.6E", "%d")
 
-    enabled = setting("OUTPut#[:STATe]", Flag())
-    sourced = setting("SOURce#:FUNCtion[:MODE]", Choice("VOLTage CURRent"))
-    auto_off = setting("SOURce#:CLEar:AUTO", Flag())
-    concurrent = setting("[SENSe#:]FUNCtion:CONCurrent", Flag(True))
     filtered = setting("[SENSe#:]AVERage[:STATe]", Flag())
     filter_count = setting("[SENSe#:]AVERage:COUNt", Whole(1, 100, 10))
     arm_count = setting(f"{_ARM}:COUNt", _COUNT)
@@ -91,12 +53,6 @@ class Keithley2400(ScpiInstrument):
     statistic = setting("CALCulate3:FORMat", Choice("MEAN SDEViation MAXimum MINimum PKPK"))
     measurement_enable = setting("STATus:MEASurement:ENABle", Whole(0, 65535, 0))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
-        **dict.fromkeys(_both("SOURce#:{}:MODE"), Choice("FIXed")),
-        **dict.fromkeys(_both("[SENSe#:]{}[:DC]:PROTection:RSYNchronize"), Flag()),
-        "SOURce#:VOLTage:PROTection[:LEVel]": Real(-210, 210, 210, "V"),
-        "SOURce#:DELay": Real(0, 999.9999, 0, "S"),
-        "SOURce#:DELay:AUTO": Flag(True),
-        "OUTPut#:SMODe": Choice("NORMal HIMPedance ZERO GUARd"),
         "[SENSe#:]AVERage:TCONtrol": Choice("REPeat MOVing"),
         "[SENSe#:]RESistance:MODE": Choice("MANual AUTO"),
         "[SENSe#:]RESistance:RANGe[:UPPer]": Real(0, 2.1e8, 2.1e5, "OHM"),
@@ -124,20 +80,15 @@ class Keithley2400(ScpiInstrument):
     def reset(self) -> None:
         super().reset()
         self.abort_byte = b"\x03" if self.serial else None
-        volts = (0.2, 2.0, 20.0) if self.model == "2401" else (0.2, 2.0, 20.0, 200.0)
-        self._quantities = {
-            "VOLT": Quantity("V", volts, 20.0, 20.0, 21.0),
-            "CURR": Quantity("A", (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0), 1e-4, 1e-4, 1.05e-4),
-        }
-        self._measured, self._elements = {"CURR"}, set(_ELEMENTS)
+        self._elements = set(_ELEMENTS)
         self._nplc, self._binary, self._clock_s, self._arms_left = 1.0, False, 0.0, 0
         self._readings: FloatArray = np.empty((0, len(_ELEMENTS)))
         self._buffer = self._readings
         self._buffer_filled = False
 
-    def changed(self, name: str, suffix: int) -> None:
-        if name == "concurrent" and not self.concurrent:
-            self._measured = {"VOLT"}
+    def update_outputs(self) -> None:
+        self.terminator = self.conditions.serial_terminator.encode() if self.serial else b"\n"
+        super().update_outputs()
 
     def waits_for_trigger(self) -> bool:
         return self._arms_left > 0
@@ -145,128 +96,13 @@ class Keithley2400(ScpiInstrument):
     def summary_bits(self) -> int:
         return int(self._buffer_filled and bool(self.measurement_enable & _BUFFER_FULL))
 
-    def _quantity(self, call: Call) -> Quantity:
-        return self._quantities["VOLT" if "VOLT" in call.header else "CURR"]
-
-    @property
-    def _sensed(self) -> str:
-        return "CURR" if self.sourced == "VOLT" else "VOLT"
-
-    # The source.
-
-    def _load_response(self) -> float:
-        """The current that the load would draw at the set voltage, or the voltage that it would drop."""
-        level, ohms = self._quantities[self.sourced].level, self.conditions.load_ohms
-        return 0.0 if ohms is None else level / ohms if self.sourced == "VOLT" else level * ohms
-
-    def _sense_limit(self) -> float:
-        sensed = self._quantities[self._sensed]
-        fixed = not sensed.sense_auto and self._sensed in self._measured
-        return min(sensed.compliance, sensed.sense_range * _HEADROOM if fixed else math.inf)
-
-    def _true_level(self) -> float:
-        response, limit = abs(self._load_response()), self._sense_limit()
-        return self._quantities[self.sourced].level * (limit / response if response > limit else 1.0)
-
-    def update_outputs(self) -> None:
-        self.terminator = self.conditions.serial_terminator.encode() if self.serial else b"\n"
-        self.outputs[1].apply(self._true_level(), self.enabled)
-
-    @command(*_both("SOURce#:{}[:LEVel][:IMMediate][:AMPLitude]"), least=1)
-    def _set_level(self, call: Call) -> None:
-        quantity = self._quantity(call)
-        level = call.value(quantity.allowed(0))
-        if quantity.source_auto:
-            quantity.source_range = quantity.range_for(level)
-        elif quantity.range_for(level) > quantity.source_range:
-            raise ScpiError(-222)
-        quantity.level = level
-
-    @command(*_both("SOURce#:{}[:LEVel][:IMMediate][:AMPLitude]?"), most=1)
-    def _level(self, call: Call) -> str:
-        return self._shown(call, self._quantity(call).level)
-
-    def _shown(self, call: Call, present: float) -> str:
-        return self.style.real % call.asked(self._quantity(call).allowed(present), present)
-
-    @command(*_both("SOURce#:{}:RANGe"), least=1)
-    def _set_source_range(self, call: Call) -> None:
-        quantity = self._quantity(call)
-        quantity.source_range = quantity.range_for(call.value(quantity.allowed(quantity.source_range)))
-        quantity.source_auto, most = False, quantity.source_range * _HEADROOM
-        quantity.level = min(max(quantity.level, -most), most)
-
-    @command(*_both("SOURce#:{}:RANGe?"), most=1)
-    def _source_range(self, call: Call) -> str:
-        return self._shown(call, self._quantity(call).source_range * _HEADROOM)
-
-    @command(*_both("SOURce#:{}:RANGe:AUTO"), *_both("[SENSe#:]{}[:DC]:RANGe:AUTO"), least=1)
-    def _set_auto_range(self, call: Call) -> None:
-        setattr(self._quantity(call), "source_auto" if "SOUR" in call.header else "sense_auto", call.value(Flag()))
-
-    @command(*_both("SOURce#:{}:RANGe:AUTO?"), *_both("[SENSe#:]{}[:DC]:RANGe:AUTO?"))
-    def _auto_range(self, call: Call) -> str:
-        quantity = self._quantity(call)
-        return str(int(quantity.source_auto if "SOUR" in call.header else quantity.sense_auto))
-
-    @command("SOURce#:CLEar[:IMMediate]")
-    def _switch_off(self, call: Call) -> None:
-        self.enabled = False
-
-    # What is measured, and how.
-
-    @command(*_both("[SENSe#:]{}[:DC]:PROTection[:LEVel]"), least=1)
-    def _set_compliance(self, call: Call) -> None:
-        quantity = self._quantity(call)
-        quantity.compliance = abs(call.value(quantity.allowed(21.0 if quantity.unit == "V" else 1.05e-4)))
-        quantity.sense_range = min(quantity.sense_range, quantity.range_for(quantity.compliance))
-
-    @command(*_both("[SENSe#:]{}[:DC]:PROTection[:LEVel]?"), most=1)
-    def _compliance(self, call: Call) -> str:
-        return self._shown(call, self._quantity(call).compliance)
-
-    @command(*_both("[SENSe#:]{}[:DC]:PROTection:TRIPped?"))
-    def _tripped(self, call: Call) -> str:
-        held = self.enabled and abs(self._load_response()) > self._sense_limit()
-        last = len(self._readings) and int(self._readings[-1, -1]) & _COMPLIANCE
-        return str(int(self._sensed in call.header and bool(held or last)))
-
-    @command(*_both("[SENSe#:]{}[:DC]:RANGe[:UPPer]"), least=1)
-    def _set_sense_range(self, call: Call) -> None:
-        quantity = self._quantity(call)
-        wanted = quantity.range_for(call.value(quantity.allowed(quantity.sense_range)))
-        quantity.sense_range, quantity.sense_auto = min(wanted, quantity.range_for(quantity.compliance)), False
-        if wanted > quantity.sense_range:
-            raise ScpiError(824, "Cannot exceed compliance range")
-
-    @command(*_both("[SENSe#:]{}[:DC]:RANGe[:UPPer]?"), most=1)
-    def _sense_range(self, call: Call) -> str:
-        return self._shown(call, self._quantity(call).sense_range * _HEADROOM)
-
-    @command(*_each_function("[SENSe#:]{}:NPLCycles"), least=1)
+    @command(*each_function("[SENSe#:]{}:NPLCycles"), least=1)
     def _set_nplc(self, call: Call) -> None:
         self._nplc = call.value(Real(0.01, 10, 1))
 
-    @command(*_each_function("[SENSe#:]{}:NPLCycles?"), most=1)
+    @command(*each_function("[SENSe#:]{}:NPLCycles?"), most=1)
     def _get_nplc(self, call: Call) -> str:
         return self.style.real % call.asked(Real(0.01, 10, 1), self._nplc)
-
-    @command("[SENSe#:]FUNCtion[:ON]", "[SENSe#:]FUNCtion:OFF", least=1, most=3)
-    def _switch_functions(self, call: Call) -> None:
-        named = {_FUNCTION.parse(Text().parse(parameter)).removesuffix(":DC") for parameter in call.parameters}
-        if call.header.endswith("OFF"):
-            self._measured -= named
-        else:
-            self._measured = self._measured | named if self.concurrent else named
-
-    @command("[SENSe#:]FUNCtion[:ON]:ALL", "[SENSe#:]FUNCtion:OFF:ALL")
-    def _switch_all_functions(self, call: Call) -> None:
-        self._measured = set() if "OFF" in call.header else set(_MEASURED_BITS)
-
-    @command("[SENSe#:]FUNCtion[:ON]?")
-    def _functions(self, call: Call) -> str:
-        names = {"VOLT": '"VOLT:DC"', "CURR": '"CURR:DC"', "RES": '"RES"'}
-        return ",".join(name for function, name in names.items() if function in self._measured) or '""'
 
     @command("FORMat:ELEMents[:SENSe#]", least=1, most=len(_ELEMENTS))
     def _set_elements(self, call: Call) -> None:
@@ -325,6 +161,7 @@ class Keithley2400(ScpiInstrument):
     def _take(self, arms: int) -> None:
         self.outputs[1].apply(self._true_level())
         rows = self._rows(arms * self.trigger_count)
+        self._last_was_held = bool(int(rows[-1, -1]) & _COMPLIANCE)
         self.enabled &= not self.auto_off
         self.update_outputs()
         self._readings, self._arms_left = np.vstack([self._readings, rows]), self._arms_left - arms
@@ -350,7 +187,7 @@ class Keithley2400(ScpiInstrument):
         for name in values.keys() - self._measured:
             values[name][:] = self._quantities[name].level if name == self.sourced else NO_DATA
 
-        status = _SOURCED_BITS[self.sourced] + sum(_MEASURED_BITS[name] for name in self._measured)
+        status = _SOURCED_BITS[self.sourced] + sum(MEASURED_BITS[name] for name in self._measured)
         held = (np.abs(wanted) > limit) * (_COMPLIANCE if limit == sensed.compliance else _RANGE_COMPLIANCE)
         values["STAT"] = status + _FILTER * self.filtered + held + _OVER_RANGE * overflow.astype(float)
         values["TIME"] = self._clock_s + np.arange(1, count + 1) * (self._nplc / _LINE_HZ + self.trigger_delay_s)
@@ -374,10 +211,10 @@ class Keithley2400(ScpiInstrument):
         self._initiate(call)
         return self._fetch(call)
 
-    @command(*_each_function("CONFigure:{}"))
+    @command(*each_function("CONFigure:{}"))
     def _configure(self, call: Call) -> None:
         """Switches the output on, and puts the function's settings back to their defaults."""
-        if function := next((name for name in _MEASURED_BITS if name in call.header), None):
+        if function := next((name for name in MEASURED_BITS if name in call.header), None):
             self._measured = self._measured | {function} if self.concurrent else {function}
             self._nplc, self.filtered = 1.0, False
             if function in self._quantities:
@@ -386,7 +223,7 @@ class Keithley2400(ScpiInstrument):
         self.arm_source = self.trigger_source = "IMM"
         self.enabled, self._arms_left, self.trigger_delay_s = True, 0, 0.0
 
-    @command("MEASure?", *_each_function("MEASure:{}?"))
+    @command("MEASure?", *each_function("MEASure:{}?"))
     def _measure(self, call: Call) -> Wait:
         self._configure(call)
         return self._read(call)

@@ -55,6 +55,7 @@ class Keysight33500(ScpiInstrument):
     frequency_hz = per_channel("[SOURce#:]FREQuency", _FREQUENCY)
     amplitude_unit = per_channel(f"{_VOLTS}:UNIT", Choice("VPP VRMS DBM"))
     limited = per_channel(f"{_VOLTS}:LIMit:STATe", Flag())
+    coupled = setting(f"{_VOLTS}:COUPle[:STATe]", Flag())
     arb_name = per_channel(f"{_FUNCTION}:ARBitrary", Text("INT:\\BUILTIN\\EXP_RISE.ARB"))
     byte_order = setting("FORMat:BORDer", Choice("NORMal SWAPped"))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
@@ -70,7 +71,6 @@ class Keysight33500(ScpiInstrument):
         f"{_FUNCTION}:ARBitrary:FILTer": Choice("STEP NORMal OFF"),
         f"{_FUNCTION}:ARBitrary:ADVance": Choice("SRATe TRIGger"),
         f"{_VOLTS}:RANGe:AUTO": Flag(True, once=True),
-        f"{_VOLTS}:COUPle[:STATe]": Flag(),
         "[SOURce#:]TRACk": Choice("OFF ON INVerted"),
         "[SOURce#:]BURSt:STATe": Flag(),
         "[SOURce#:]BURSt:MODE": Choice("TRIGgered GATed"),
@@ -82,6 +82,14 @@ class Keysight33500(ScpiInstrument):
         "OUTPut:SYNC": Flag(True),
         "OUTPut:TRIGger": Flag(),
         "TRIGger#:SOURce": Choice("IMMediate EXTernal TIMer BUS"),
+        "TRIGger#:SLOPe": Choice("POSitive NEGative"),
+        "TRIGger#:COUNt": Whole(1, 1_000_000, 1),
+        "TRIGger#:DELay": Real(0, 1000, 0, "S"),
+        "TRIGger#:TIMer": Real(1e-6, 8000, 1, "S"),
+        "OUTPut:SYNC:SOURce": Choice("CH1 CH2"),
+        "[SOURce#:]FREQuency:MODE": Choice("CW LIST SWEep FIXed"),
+        "[SOURce#:]BURSt:PHASe": Real(-360, 360, 0, "DEG"),
+        "[SOURce#:]BURSt:GATE:POLarity": Choice("NORMal INVerted"),
         "DISPlay": Flag(True),
         "DISPlay:TEXT": Text(),
     }
@@ -144,6 +152,9 @@ class Keysight33500(ScpiInstrument):
     def _set_offset(self, call: Call) -> None:
         self._offset[call.suffix] = self._open_circuit(call.parameters[0], call.suffix, self._offsets(call.suffix))
         self._fit_offset(call.suffix, -222)
+        if self.coupled:
+            self._offset[3 - call.suffix] = self._offset[call.suffix]
+            self._fit_offset(3 - call.suffix, -221)
 
     @command(f"{_VOLTS}[:LEVel][:IMMediate]:OFFSet?", most=1)
     def _get_offset(self, call: Call) -> str:

@@ -58,6 +58,9 @@ class Keysight3446x(ScpiInstrument):
         "CALCulate:SCALe[:STATe]": Flag(),
         "TRIGger:DELay:AUTO": Flag(True),
         "TRIGger:SLOPe": Choice("NEGative POSitive"),
+        "TRIGger:LEVel": Real(-1000, 1000, 0, "V"),
+        "SAMPle:COUNt:PRETrigger": Whole(0, 0, 0),
+        f"{_VOLTS}:RESolution": Real(0, 1000, 1e-6, "V"),
         "DISPlay[:STATe]": Flag(True),
         "DISPlay:TEXT[:DATA]": Text(),
     }

@@ -66,7 +66,7 @@ class InfiniiVision(Oscilloscope):
     @command("TIMebase?")
     def _time_setup(self, call: Call) -> str:
         head = f":TIM:MODE {self.time_mode};REF {self.time_reference}"
-        return f"{head};MAIN:RANG {self.time_range_s:+.5E};:TIM:POS {self.time_position_s:+.5E}".replace(":TIM:P", "P")
+        return f"{head};MAIN:RANG {self.time_range_s:+.5E};POS {self.time_position_s:+.5E}"
 
     @command("CHANnel#?")
     def _channel_setup(self, call: Call) -> str:

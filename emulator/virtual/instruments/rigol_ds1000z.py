@@ -37,6 +37,7 @@ class RigolDs1000z(Oscilloscope):
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         "CHANnel#:BWLimit": Choice("OFF 20M"),
         "TIMebase:MODE": Choice("MAIN XY ROLL"),
+        "WAVeform:POINts": Whole(1, _DEPTHS[-1], _SCREEN_POINTS),
         "TRIGger:COUPling": Choice("DC AC LFReject HFReject"),
     }
 

@@ -59,7 +59,7 @@ class ThorlabsPm100(ScpiInstrument):
     def _mode(self, call: Call) -> str:
         return "POW"
 
-    @command("INITiate[:IMMediate]")
+    @command("INITiate[:IMMediate]", "MEASure[:SCALar][:POWer]")
     def _measure(self, call: Call) -> None:
         if not self.conditions.sensor_attached:
             raise ScpiError(-241)

@@ -8,7 +8,7 @@ import typer
 
 from hwnoise.cli.output import JsonFlag, print_json
 from hwnoise.core.device import Device, Paced
-from hwnoise.core.errors import FileError, InputError
+from hwnoise.core.errors import DeviceError, FileError, InputError
 
 if TYPE_CHECKING:
     from hwnoise.core.plan import Plan
@@ -43,8 +43,13 @@ def command(
     _check_target(out, bench, resume, overwrite)
     given = {"precision": precision, "time_budget_s": time_budget}
     goals: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    with device:
-        recording = acquire(device, out=out, resume=resume, overwrite=overwrite, **goals)
+    try:
+        with device:
+            recording = acquire(device, out=out, resume=resume, overwrite=overwrite, progress=True, **goals)
+    except (DeviceError, KeyboardInterrupt, SystemExit):
+        if out.exists():
+            typer.echo(f"Stopped. What was finished is in {out}: add --resume to go on.", err=True)
+        raise
     sizes = {"patterns": recording.patterns, "repeats": recording.repeats, "channels": recording.channels}
     virtual = bool(recording.snapshot and recording.snapshot.virtual)
     if as_json:
