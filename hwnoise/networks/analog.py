@@ -81,7 +81,7 @@ class AnalogStep:
 
     @functools.cached_property
     def _reachable(self) -> FloatArray | None:
-        """Each channel's lowest and highest signal (2, channel) before crosstalk, unless all of the span is in reach."""
+        """Each channel's extreme signals (2, channel) before crosstalk, unless the whole span is in reach."""
         noise = self.noise
         if not noise.span or (noise.gain is None and noise.crosstalk is None and isinstance(noise.response, Linear)):
             return None

@@ -5,8 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from hwnoise.core.drift import Drift
+from hwnoise.core.errors import InputError
 from hwnoise.core.noise import TERMS, NoiseModel
 from hwnoise.core.structure import Groups
+
+MAX_SHOTS = 1 << 16
+"""The most readings that a layer averages."""
 
 
 def sources(noise: NoiseModel) -> dict[str, Drift | None]:
@@ -39,6 +43,8 @@ def averaged(noise: NoiseModel, shots: int) -> NoiseModel:
     """The model with the covariance of the mean of `shots` consecutive readings."""
     if shots == 1:
         return noise
+    if shots > MAX_SHOTS:
+        raise InputError(f"a layer averages {shots:,} shots, and the limit is {MAX_SHOTS:,}")
     left = {name: _left_in_mean(shots, drift) for name, drift in sources(noise).items()}
     if (own := "multiplicative_uncorrelated") in left and (shared := "multiplicative_correlated") in left:
         gain = 2 * noise.multiplicative_correlated

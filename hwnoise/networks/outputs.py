@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, IntArray, finite_array, real_array
@@ -15,7 +16,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.noise import NoiseModel
 
-Method = Literal["exact", "moments", "sampled"]
+Method = Literal["exact", "moments", "sampled", "measured"]
 
 
 class Votes(NamedTuple):
@@ -40,11 +41,13 @@ class Distribution:
             raise InputError("one repeat gives no variance: ask for at least 2")
         return self.variance
 
-    def squared_error(self, wanted: FloatArray) -> float:
-        """The mean over shots, samples and outputs."""
+    def squared_errors(self, wanted: FloatArray) -> FloatArray:
+        """Each sample's mean over shots and outputs."""
         # A sampled mean is itself noisy, so it already holds one shot's share of the variance.
-        share = 1 - 1 / self.votes().shots if self.method == "sampled" else 1.0
-        return float(np.mean((self.mean - wanted) ** 2) + (share * self.known_variance().mean() if share else 0.0))
+        share = 1 - 1 / self.votes().shots if self.method in ("sampled", "measured") else 1.0
+        return np.asarray(
+            np.mean((self.mean - wanted) ** 2 + (share * self.known_variance() if share else 0.0), axis=1)
+        )
 
 
 class Reruns(NamedTuple):
@@ -116,7 +119,7 @@ class Outputs:
         reference = finite_array(wanted, "wanted")
         if reference.shape[:1] != self.mean.shape[:1] or reference.size != self.mean.size:
             raise InputError(f"wanted must have the outputs' shape {self.mean.shape}, not {reference.shape}")
-        return math.sqrt(self._distribution.squared_error(reference.reshape(self.mean.shape)))
+        return math.sqrt(self._distribution.squared_errors(reference.reshape(self.mean.shape)).mean())
 
     def _reach(
         self, measure: Callable[[Reruns, NoiseModel], FloatArray], error: float
@@ -167,19 +170,11 @@ class Tally:
     def __init__(self, samples: int, outputs: int) -> None:
         self._shots = np.zeros((samples, 1))
         self._mean, self._scatter, self._wins = np.zeros((3, samples, outputs))
+        self._parts = self._shots, self._mean, self._scatter, self._wins
 
     def add(self, samples: slice, shots: FloatArray) -> None:
         """Shots as (sample, repeat, output)."""
-        count, repeats, outputs = shots.shape
-        winners = shots.argmax(axis=2) + outputs * np.arange(count)[:, None]
-        self._wins[samples] += np.bincount(winners.ravel(), minlength=count * outputs).reshape(count, outputs)
-        changes = (shots - shots[:, :1]).astype(np.float64, copy=False)
-        drift = np.ones(repeats) @ changes / repeats
-        scatter = np.einsum("sro,sro->so", changes, changes) - repeats * drift**2
-        earlier, step = self._shots[samples], shots[:, 0] + drift - self._mean[samples]
-        self._scatter[samples] += scatter + step**2 * (earlier * repeats / (earlier + repeats))
-        self._mean[samples] += step * (repeats / (earlier + repeats))
-        self._shots[samples] += repeats
+        _count(np.ascontiguousarray(shots), *(part[samples] for part in self._parts))
 
     def votes(self) -> Votes:
         return Votes(self._wins / self._shots, float(self._shots.min()))
@@ -187,3 +182,31 @@ class Tally:
     def distribution(self, clipped: float) -> Distribution:
         variance = np.maximum(self._scatter, 0.0) / (self._shots - 1) if self._shots.min() > 1 else None
         return Distribution(self._mean, variance, self.votes, "sampled", clipped)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _count(shots: FloatArray, counts: FloatArray, mean: FloatArray, scatter: FloatArray, wins: FloatArray) -> None:
+    """Sums are taken about the first shot, so that faint noise on a large output is not lost in rounding."""
+    samples, repeats, outputs = shots.shape
+    sums, squares = np.empty(outputs), np.empty(outputs)
+    for sample in range(samples):
+        rows = shots[sample]
+        for output in range(outputs):
+            sums[output] = squares[output] = 0.0
+        for repeat in range(repeats):
+            winner, top = 0, rows[repeat, 0]
+            for output in range(outputs):
+                value = rows[repeat, output]
+                winner, top = (output if value > top else winner), (value if value > top else top)
+                change = np.float64(value - rows[0, output])
+                sums[output] += change
+                squares[output] += change * change
+            wins[sample, winner] += 1
+        earlier = counts[sample, 0]
+        share = repeats / (earlier + repeats)
+        for output in range(outputs):
+            drift = sums[output] / repeats
+            step = rows[0, output] + drift - mean[sample, output]
+            scatter[sample, output] += squares[output] - repeats * drift * drift + step * step * earlier * share
+            mean[sample, output] += step * share
+        counts[sample, 0] += repeats

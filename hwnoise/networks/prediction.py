@@ -43,7 +43,7 @@ def scenario_of(net: Network, x: ArrayLike, noise: NoiseModel | Calibration) -> 
 def predicted(scenario: Scenario, noise: NoiseModel | Calibration, shots: int, *, fallback: bool = True) -> Outputs:
     """Whatever must be sampled takes about `shots` draws over all samples."""
     model = scenario.noise
-    clips = bool(model.adc_bits) or scenario.may_clip()
+    clips = scenario.detector_acts()
     try:
         way = propagation(scenario, clips=clips)
     except OutOfReachError as error:

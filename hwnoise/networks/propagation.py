@@ -60,10 +60,14 @@ class Propagation:
         self.values_per_sample = max(self.values_per_sample, 4 * widest**2, 32 * widest)
 
 
+def is_linear(scenario: Scenario, *, clips: bool) -> bool:
+    return not clips and affine_end(scenario.net.layers, scenario.first + 1) == len(scenario.net.layers)
+
+
 def propagation(scenario: Scenario, *, clips: bool) -> Propagation:
     """The best way for this network. `clips`: whether the first analog layer's detector changes any value."""
     layers, start, noise = scenario.net.layers, scenario.first + 1, scenario.noise
-    if not clips and affine_end(layers, start) == len(layers):
+    if is_linear(scenario, clips=clips):
         return Linear(scenario)
     following = next((layer for layer in layers[start:] if not isinstance(layer, Flatten)), None)
     shared = scenario.step.placement.tiles > 1 and (noise.additive_correlated or noise.multiplicative_correlated)

@@ -46,9 +46,19 @@ class Scenario:
         batch = forward(self.net.layers[: self.first], self.inputs[block].astype(dtype, copy=False))
         return self.step.driven(batch.reshape(len(batch), -1))
 
-    def may_clip(self) -> bool:
-        """Whether noise in the first analog layer can reach an end of the detector's range."""
-        return self.noise.clip is not None and any(
+    def reaching(self, index: int) -> FloatArray:
+        """What reaches a layer without noise, as (sample, value) in float64."""
+        inputs = self.inputs.astype(np.float64, copy=False)
+        return (Network(self.net.layers[:index])(inputs) if index else inputs).reshape(len(inputs), -1)
+
+    def clean_outputs(self) -> FloatArray:
+        return self.reaching(len(self.net.layers))
+
+    def detector_acts(self) -> bool:
+        """Whether the first analog layer's detector rounds its values, or noise can take one to an end of its range."""
+        if self.noise.clip is None or self.noise.adc_bits:
+            return self.noise.clip is not None
+        return any(
             map_blocks(
                 lambda block: self.step.may_clip(self.activations(block, np.float64)[0]),
                 len(self.inputs),

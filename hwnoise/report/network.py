@@ -30,7 +30,7 @@ def network_section(
     """Predicted beside simulated accuracy; or, without labels, the rms error of the outputs."""
     whole = scenario_of(network, inputs, calibration)
     scenario = whole.shortened()
-    clean = scenario.net(scenario.inputs).reshape(len(scenario.inputs), -1)
+    clean = scenario.clean_outputs()
     prediction = predicted(scenario, calibration, _SHOTS)
     simulation = simulate(scenario.net, scenario.inputs, calibration, scenario.repeats_for(_SHOTS), rng=0)
 
