@@ -36,12 +36,14 @@ if TYPE_CHECKING:
     from hwnoise.networks import Remedy as Remedy
     from hwnoise.networks import Sigmoid as Sigmoid
     from hwnoise.networks import Tanh as Tanh
+    from hwnoise.networks import export_onnx as export_onnx
     from hwnoise.networks import load_network as load_network
     from hwnoise.networks import noise_budget as noise_budget
     from hwnoise.networks import noise_tolerance as noise_tolerance
     from hwnoise.networks import place as place
     from hwnoise.networks import predict as predict
     from hwnoise.networks import rank_remedies as rank_remedies
+    from hwnoise.networks import run as run
     from hwnoise.networks import simulate as simulate
     from hwnoise.networks import train as train
     from hwnoise.studies import sweep as sweep
@@ -55,7 +57,7 @@ else:
         "emulator": "Emulator Replay",
         "io": "load_calibration read_recording",
         "networks": "Analog Conv2d Dense EchoStateNetwork Flatten MaxPool MeanPool Network Outputs ReLU "
-        "Sigmoid Tanh load_network place predict simulate train "
+        "Sigmoid Tanh export_onnx load_network place predict run simulate train "
         "Remedy noise_budget noise_tolerance rank_remedies",
         "studies": "sweep",
     }

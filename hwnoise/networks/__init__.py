@@ -4,6 +4,7 @@ from hwnoise.networks.activations import Activation, ReLU, Sigmoid, Tanh, Thresh
 from hwnoise.networks.analog import AnalogStep
 from hwnoise.networks.budget import Budget, Tolerance, noise_budget, noise_tolerance
 from hwnoise.networks.exchange.data import class_numbers
+from hwnoise.networks.exchange.onnx_writer import export_onnx
 from hwnoise.networks.images import Conv2d, MaxPool, MeanPool
 from hwnoise.networks.layers import Analog, Dense, Flatten, Gradients, Layer
 from hwnoise.networks.linear import LinearCode, best_code, fit_code, pca_code
@@ -59,6 +60,7 @@ __all__ = [
     "Wiring",
     "best_code",
     "class_numbers",
+    "export_onnx",
     "fit_code",
     "load_network",
     "load_reservoir",

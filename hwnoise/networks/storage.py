@@ -1,6 +1,8 @@
-"""Networks as `.npz` files: a JSON header that lists the layers, and one array for each parameter."""
+"""Networks in files. Our own is an `.npz`: a JSON header that lists the layers, and an array for each parameter."""
 
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,21 @@ from hwnoise.core.errors import FileError, InputError
 from hwnoise.io.atomic import PathLike, replacing
 from hwnoise.io.npz import read_npz
 from hwnoise.io.versions import require_version
+from hwnoise.networks.exchange.chain import Names
+from hwnoise.networks.exchange.onnx_reader import read_onnx
+from hwnoise.networks.exchange.onnx_writer import export_onnx
+from hwnoise.networks.exchange.sequential import read_sequential
 from hwnoise.networks.layers import Layer
 from hwnoise.networks.network import Network
 
 _FORMAT, _FORMAT_VERSION = "hwnoise-network", 1
+_PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib")
 
 
 def write_network(net: Network, path: PathLike) -> None:
+    if Path(path).suffix.lower() == ".onnx":
+        export_onnx(net, path)
+        return
     layers = []
     arrays: dict[str, Any] = {}
     for index, layer in enumerate(net.layers):
@@ -27,8 +37,25 @@ def write_network(net: Network, path: PathLike) -> None:
         np.savez(file, header=np.array(header), **arrays)
 
 
-def load_network(path: PathLike) -> Network:
-    """Read what `Network.save` wrote."""
+def load_network(source: PathLike | Any, analog: Names = None) -> Network:
+    """From an `.onnx` file, a `torch.nn.Sequential`, or a file that `Network.save` wrote.
+
+    An imported model ends at its logits, and each hidden activation is analog. `analog` names other places instead:
+    ONNX nodes or their outputs, or the modules of the `Sequential`.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return read_sequential(source, analog)
+    suffix = Path(source).suffix.lower()
+    if suffix == ".onnx":
+        return read_onnx(source, analog)
+    if suffix in _PICKLES:
+        raise FileError(f"{source} is a pickle, which could run code: export the model to an .onnx file")
+    if analog is not None:
+        raise InputError(f"analog is for imported models, but {source} holds its own Analog layers")
+    return _read_own(source)
+
+
+def _read_own(path: PathLike) -> Network:
     arrays = read_npz(path)
     try:
         header = json.loads(str(arrays.get("header", "{}")))

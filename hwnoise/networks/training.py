@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnoise.core.arrays import FloatArray, Seed, finite_array, generator, whole_number
 from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.device import Device
 from hwnoise.core.errors import HwnoiseError, InputError
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.progress import progress_bar
@@ -21,6 +22,8 @@ from hwnoise.networks.layers import Analog
 from hwnoise.networks.network import Network, network_of
 from hwnoise.networks.outputs import checked_labels
 from hwnoise.networks.placement import place, placed
+from hwnoise.networks.running.matching import model_for, require_same_conditions
+from hwnoise.networks.running.step import DeviceStep
 from hwnoise.networks.training_kernels import EPSILON, FIRST_DECAY, SECOND_DECAY, adam, cross_entropy, squared_error
 
 Loss = Literal["cross_entropy", "squared_error"]
@@ -63,6 +66,7 @@ def train(
     labels: ArrayLike,
     noise: NoiseModel | Calibration | None = None,
     *,
+    device: Device | None = None,
     epochs: int = 10,
     batch_size: int = 32,
     learning_rate: float = 1e-3,
@@ -77,12 +81,17 @@ def train(
     `labels` are class numbers; for `loss="squared_error"` they are the wanted outputs. Where the noise has a span, the
     network is placed again before each epoch, and comes back placed. One seed gives the same order of samples under
     any noise. Raises `DivergedError` rather than return a ruined network.
+
+    With an open `device`, and its calibration as `noise`, the forward pass goes through the device and the backward
+    pass through the calibrated model. The network then also learns the errors that the calibration does not know.
     """
     inputs = network_of(net).checked_inputs(x).astype(np.float32, order="C", copy=False)
     epochs, batch_size = whole_number(epochs, "epochs"), whole_number(batch_size, "batch_size")
     if not (rate := float(finite_array(learning_rate, "learning_rate", []))) > 0:
         raise InputError(f"learning_rate must be above 0, not {learning_rate}")
     model = None if noise is None else noise_of(noise)
+    if device is not None:
+        model, step = _through(device, noise)
     shapes = net.shapes(inputs.shape[1:])
     neurons = {index: math.prod(shapes[index]) for index in net.analog}
     targets, constant_loss = _checked_targets(labels, loss, len(inputs), math.prod(shapes[-1]))
@@ -116,11 +125,24 @@ def train(
                         f"training diverged in epoch {number}: the loss went {outcome}. "
                         f"Lower learning_rate from {rate:g}, or scale x to about 1"
                     )
-                current = snapshot()
+                if device is not None and number == epochs:
+                    # The device's offsets were learnt at these ranges, and would weigh differently at others.
+                    layers = trainer.network.astype(np.float32).layers
+                    current = Network(current.analog.get(index, layer) for index, layer in enumerate(layers))
+                else:
+                    current = snapshot()
             if after_epoch is not None:
                 share = clipped / max(1, sum(neurons.values()))
                 after_epoch(Epoch(number, mean_loss, accuracy if loss == "cross_entropy" else None, share, current))
     return current
+
+
+def _through(device: Device, calibration: NoiseModel | Calibration | None) -> tuple[NoiseModel, StepMaker]:
+    if calibration is None:
+        raise InputError("training through a device needs its calibration, as noise")
+    model = model_for(device, calibration)
+    require_same_conditions(device.snapshot(), calibration)
+    return model, lambda layer, neurons, noise, *, rng: DeviceStep(layer, neurons, noise, device)
 
 
 def _checked_targets(labels: ArrayLike, loss: Loss, samples: int, outputs: int) -> tuple[NDArray[Any], float]:

@@ -12,28 +12,11 @@ from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.io.atomic import PathLike
 from hwnoise.io.datasets import read_dataset
-from hwnoise.networks.layers import Gradients, Layer
+from hwnoise.networks.exchange.layers import Classes
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import checked_labels
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Classes(Layer):
-    """Names the class of each output, where that is not its number. It stands first, and changes no value."""
-
-    names: tuple[int | float | str, ...]
-
-    affine = True
-
-    def forward(self, inputs: FloatArray) -> FloatArray:
-        return inputs
-
-    def backward(
-        self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool = True
-    ) -> Gradients:
-        return Gradients(gradient)
 
 
 def class_numbers(net: Network, labels: ArrayLike) -> NDArray[Any]:
