@@ -1,6 +1,7 @@
 """Recordings as netCDF-4 files."""
 
 import io
+import json
 import os
 import shutil
 from pathlib import Path
@@ -14,10 +15,12 @@ from hwnoise.core.errors import FileError
 from hwnoise.core.recording import Recording
 from hwnoise.core.version import VERSION
 from hwnoise.io.atomic import PathLike, reason, replacing
+from hwnoise.io.npz import MAP_ABOVE_BYTES
 from hwnoise.io.versions import require_version
 
 _FORMAT, _FORMAT_VERSION = "hwnoise-recording", 1
 _LABELS = ("units", "interval_s", "bandwidth_hz", "integration_s", "grid", "started_utc")
+_TEXT_LISTS = ("channel_names", "notes")
 _VARIABLES = {
     "readings": (("pattern", "repeat", "channel"), "readings; infinite if overloaded, NaN if missing"),
     "dark": (("dark_repeat", "channel"), "readings with the light off"),
@@ -25,7 +28,6 @@ _VARIABLES = {
     "times_s": (("pattern", "repeat"), "seconds since started_utc; NaN if unknown"),
     "finished": (("pattern",), "1 once the pattern is stored"),
 }
-_MAP_ABOVE_BYTES = 256 << 20
 
 
 def write_recording(recording: Recording, path: PathLike, *, overwrite: bool = False) -> None:
@@ -47,6 +49,7 @@ def create(path: PathLike, fields: dict[str, Any], finished: int, *, overwrite: 
     with replacing(path) as temporary, _FailsOnClosing(temporary, "w+") as raw, h5netcdf.File(raw, "w") as file:
         file.attrs.update(format=_FORMAT, format_version=_FORMAT_VERSION, written_by=f"hwnoise {VERSION}")
         file.attrs.update({name: fields[name] for name in _LABELS if fields[name] is not None})
+        file.attrs.update({name: json.dumps(fields[name]) for name in _TEXT_LISTS if fields.get(name)})
         file.attrs["simultaneous"] = int(fields["simultaneous"])
         if fields["snapshot"]:
             file.attrs["snapshot"] = fields["snapshot"].model_dump_json()
@@ -108,6 +111,7 @@ def read_planned(path: PathLike) -> tuple[dict[str, Any], int]:
         require_version(path, "recording", attributes.get("format_version"), _FORMAT_VERSION)
         fields: dict[str, Any] = {name: _array(path, file[name]) for name in _VARIABLES if name in file}
     fields |= {name: attributes.get(name) for name in _LABELS} | {"simultaneous": bool(attributes["simultaneous"])}
+    fields |= {name: tuple(json.loads(attributes[name])) for name in _TEXT_LISTS if name in attributes}
     if "snapshot" in attributes:
         fields["snapshot"] = Snapshot.model_validate_json(attributes["snapshot"])
     return fields, int(np.cumprod(fields.pop("finished") == 1).sum())
@@ -119,7 +123,7 @@ def _plain(value: Any) -> Any:
 
 
 def _array(path: PathLike, dataset: Any) -> NDArray[Any]:
-    if dataset.nbytes > _MAP_ABOVE_BYTES and (offset := dataset.id.get_offset()) is not None:
+    if dataset.nbytes > MAP_ABOVE_BYTES and (offset := dataset.id.get_offset()) is not None:
         return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
     return np.asarray(dataset)
 

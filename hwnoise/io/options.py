@@ -1,8 +1,8 @@
 """What a user can settle about files that do not explain themselves."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from hwnoise.core.settings import Positive, Settings
@@ -12,7 +12,7 @@ def _items(value: Any) -> Any:
     """Lists arrive from the command line as "a,b,c"."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
-    return value if value is None or hasattr(value, "__len__") else [value]
+    return value if value is None else np.array(value, object, ndmin=1).tolist()
 
 
 def _lowered(value: Any) -> Any:
@@ -43,7 +43,8 @@ class ReadOptions(Settings):
     """The column that tells the patterns apart, or "none"."""
     drive: Annotated[tuple[float, ...] | None, BeforeValidator(_items)] = None
     """Each pattern's drive, in 0..1."""
-    dark: Path | None = None
+    dark: Any = None
+    """Readings with the light off, as any source that can be read."""
     dark_level: str | float | None = None
     """The value of the level column in the rows that are dark."""
     variable: str | None = None

@@ -1,26 +1,154 @@
-"""Reads a recording from any supported file."""
+"""Reads a recording from files, folders and objects."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from hwnoise.core.errors import FileError, InputError
+import numpy as np
+
+from hwnoise.core.errors import FileError, HwnoiseError, InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, reason
+from hwnoise.io.levels import files_in, is_dark, join
 from hwnoise.io.netcdf import read_netcdf
-from hwnoise.io.npz import read_npz
+from hwnoise.io.options import ReadOptions
 
-_NPZ_ARRAYS = ("readings", "dark", "drive", "times_s", "grid", "interval_s", "bandwidth_hz", "integration_s")
+_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".dat", ".lvm", ".asc", ".xlsx", ".xlsm", ".xls", ".ods", ".npy", ".npz"),
+    *(".mat", ".h5", ".hdf5", ".hdf", ".nc", ".tdms", ".tif", ".tiff"),
+)
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_OVERRIDES = ("interval_s", "bandwidth_hz", "integration_s", "simultaneous", "grid")
 
 
-def read_recording(path: PathLike) -> Recording:
-    """A netCDF recording (the finished patterns, if its run was interrupted), or an `.npz` file with `readings`."""
+def read_recording(source: Any, **options: Any) -> Recording:
+    """A recording from a file, a numpy, pandas or xarray object, or a folder or list with one of these for each level.
+
+    The options settle what a file leaves open: `channels`, `time`, `time_unit`, `interval_s`, `level`, `drive`, `dark`,
+    `dark_level`, `variable`, `axes`, `separator`, `decimal`, `first_line`, `encoding`, `date_order`, `units`,
+    `bandwidth_hz`, `integration_s`, `simultaneous` and `grid`. The result's `notes` say what was assumed or left out.
+    Of an interrupted run, it has the finished patterns.
+    """
+    (recording,) = _read(source, ReadOptions(**options), runs_apart=False)
+    return recording
+
+
+def read_runs(paths: Sequence[PathLike], **options: Any) -> list[Recording]:
+    """Like `read_recording`, but files that are whole recordings stay separate runs."""
+    return _read(paths, ReadOptions(**options), runs_apart=True)
+
+
+def _read(source: Any, options: ReadOptions, runs_apart: bool) -> list[Recording]:
+    notes: list[str] = []
+    sources = _expanded(source, notes)
+    paths = [one for one in sources if isinstance(one, Path)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("a file is given twice, and its readings would count twice")
+    if options.dark is None:
+        marked = [path for path in paths if is_dark(path)]
+        darks = marked if len(marked) < len(sources) else []
+    else:
+        darks = _expanded(options.dark, notes)
+    dark_paths = {path.resolve() for path in darks if isinstance(path, Path)}
+    if not (sources := [one for one in sources if not (isinstance(one, Path) and one.resolve() in dark_paths)]):
+        raise InputError("no readings are given but the dark ones" if darks else "no file is given")
+    lit = [_read_one(one, options, index) for index, one in enumerate(sources)]
+    # A dark file has no level column, though the others may.
+    dark_options = options.replace(level="none", dark_level=None)
+    dark = [_read_one(one, dark_options, "dark")[:2] for one in darks]
+    runs = [lit]
+    if runs_apart and not dark and all(whole for _, _, whole in lit):
+        runs = [[part] for part in lit]
+    joined = [join([part[:2] for part in run], dark, bool(options.channels), [*notes]) for run in runs]
+    return [_overridden(recording, options) for recording in joined]
+
+
+def _expanded(source: Any, notes: list[str]) -> list[Any]:
+    if isinstance(source, list | tuple | Iterator):
+        return [one for item in source for one in _expanded(item, notes)]
+    if not isinstance(source, str | os.PathLike):
+        return [source]
+    path = Path(source)
     with reading_errors(path):
-        return _from_npz(path) if Path(path).suffix.lower() == ".npz" else read_netcdf(path)
+        if "*" in path.name and not os.path.exists(path):  # the Windows shell leaves patterns as they are
+            return files_in(path.parent, _SUFFIXES, [], path.name)
+        return files_in(path, _SUFFIXES, notes) if path.is_dir() else [path]
 
 
-def read_runs(paths: Sequence[PathLike], **options: object) -> list[Recording]:
-    return [read_recording(path) for path in paths]
+def _read_one(source: Any, options: ReadOptions, place: int | str) -> tuple[str, Recording, bool]:
+    """Its name, its contents, and whether it is a whole recording."""
+    if isinstance(source, Path):
+        with reading_errors(source):
+            return source.name, *_read_file(source, options)
+    from hwnoise.io.objects import read_object
+
+    return f"item {place}", read_object(source, options), False
+
+
+def _read_file(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
+    """The format is told by the first bytes: instruments are careless with endings."""
+    from hwnoise.io.arrays import formats
+    from hwnoise.io.arrays.variables import recording_from
+    from hwnoise.io.tables.assembly import recording_of
+
+    if path.exists() and not path.is_file():
+        raise InputError("it is not a regular file")
+    with path.open("rb") as file:
+        start = file.read(520)
+    suffix = path.suffix.lower()
+    if _HDF5 in (start[:8], start[512:]):
+        return _read_hdf5(path, options)
+    if start.startswith((b"PK", b"\xd0\xcf\x11\xe0")) and suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        from hwnoise.io.tables.sheets import read_sheet
+
+        return recording_of(read_sheet(path, options), options), False
+    if start.startswith(b"PK\3\4") or suffix == ".npz":
+        variables = formats.npz_variables(path)
+        return recording_from(variables, options), any(one.name.strip().lower() == "readings" for one in variables)
+    for signatures, suffixes, read in (
+        ((b"\x93NUMPY",), (".npy",), formats.npy_variables),
+        ((b"MATLAB 5",), (".mat",), formats.mat_variables),
+        ((b"TDSm",), (".tdms",), formats.tdms_variables),
+        ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), (".tif", ".tiff"), formats.tiff_variables),
+    ):
+        if start.startswith(signatures) or suffix in suffixes:
+            return recording_from(read(path), options), False
+    if suffix in (".nc", ".h5", ".hdf5"):
+        raise InputError("it is damaged, or neither netCDF-4 nor HDF5")
+    if suffix in (".json", ".toml", ".html"):
+        raise InputError("it is not a file of readings")
+    from hwnoise.io.tables.text import read_text
+
+    return recording_of(read_text(path, options), options), False
+
+
+def _read_hdf5(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
+    import h5py
+
+    from hwnoise.io.arrays.hdf5 import hdf5_variables
+    from hwnoise.io.arrays.variables import picked, recording_from
+
+    with h5py.File(path, "r", locking=False) as file:
+        if "hwnoise-recording" not in str(file.attrs.get("format")):
+            return recording_from(hdf5_variables(file), options), False
+    recording = read_netcdf(path)
+    return picked(recording, options) if options.channels or options.units else recording, True
+
+
+def _overridden(recording: Recording, options: ReadOptions) -> Recording:
+    fields = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
+    if options.interval_s:
+        fields["times_s"] = None
+    if options.drive is not None:
+        if len(options.drive) != recording.patterns:
+            raise InputError(f"--drive has {len(options.drive)} values, but there are {recording.patterns} patterns")
+        fields["drive"] = np.array(options.drive)[:, None]
+    if options.dark_level is not None and recording.dark is None:
+        raise InputError("--dark-level needs a level column: name it with --level")
+    return replace(recording, **fields) if fields else recording
 
 
 @contextmanager
@@ -29,15 +157,11 @@ def reading_errors(path: PathLike) -> Iterator[None]:
         yield
     except InputError as error:
         raise FileError(f"{path}: {error}") from error
-    except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+    except HwnoiseError:
+        raise
+    except MemoryError as error:
+        raise FileError(f"{path} is damaged, or needs more memory than there is: {error}") from error
+    except Exception as error:  # each library has its own errors for a damaged file
         if isinstance(error, OSError) and error.errno:
             raise FileError(f"cannot read {path}: {reason(error)}") from error
-        raise FileError(f"{path} is damaged, or neither a netCDF recording nor an .npz file: {error}") from error
-
-
-def _from_npz(path: PathLike) -> Recording:
-    arrays = {name.strip().lower(): array for name, array in read_npz(path).items()}
-    if "readings" not in arrays:
-        raise FileError(f"{path} has no array named 'readings', as (pattern, repeat, channel); it has {list(arrays)}")
-    labels = {name: arrays[name].item() for name in ("units", "simultaneous") if name in arrays}
-    return Recording(**{name: arrays[name] for name in _NPZ_ARRAYS if name in arrays}, **labels)  # type: ignore[arg-type]
+        raise FileError(f"{path} is damaged, or in a form that hwnoise does not read: {error}") from error

@@ -1,0 +1,1 @@
+"""Files and objects of named arrays: which holds the readings, and what its axes are."""

@@ -1,0 +1,14 @@
+"""Libraries that only some formats need."""
+
+import importlib
+from typing import Any
+
+from hwnoise.core.errors import FileError
+
+
+def require(module: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = {"nptdms": "npTDMS"}.get(module, module.replace("_", "-"))
+        raise FileError(f"reading {purpose} needs: pip install {package}") from error

@@ -1,0 +1,182 @@
+"""Tells channels from time, index, level and status columns, by their names and their first rows."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.errors import InputError
+from hwnoise.io.metadata import bracketed, words
+from hwnoise.io.options import ReadOptions
+from hwnoise.io.tables.table import Column
+from hwnoise.io.units import seconds_in
+
+_TIME = re.compile(r"\b(time(stamps?|s)?|date(time)?|elapsed|epoch|zeit|temps|tiempo|tempo|tijd)\b|^x (value|axis)\b")
+_SETTING = re.compile(r"\b(integration|exposure|dwell|settl\w+|rise|fall|dead|delay|gate|trig\w*)\b")
+_FRACTION = re.compile(r"fraction(al)? ?(sec\w*)?")
+_COUNTER = r"index|idx|samples?|iter(ation)?|points?|seq(uence)?|frame|shot|rep(eat|etition)?|scan|sweep|row|trial|run"
+_INDEX = re.compile(rf"(({_COUNTER}|reading) )?(#|no|nr|num(ber)?|index|id)|{_COUNTER}|[ink]|step|count|unnamed \d+")
+_LEVEL = re.compile(
+    r"((light|drive|input|power) )?(level|pattern|set ?point|segment)( #| no| index| id)?|drive ?\d*|dark"
+)
+_STATUS = re.compile(
+    r"\b(status|flags?|range|digits|limit\d*|alarm|valid|quality|comments?|notes?|remarks?|peak detect|serial)\b"
+    r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok)$"
+)
+_WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor")
+_CHANNEL = re.compile(r"(ch(an(nel)?)?|ai|pd|c) ?\w{1,3}")
+
+
+@dataclass
+class Roles:
+    channels: list[Column] = field(default_factory=list)
+    times: list[Column] = field(default_factory=list)
+    """One column of numbers, or stamps that add up: a date, a time of day, a fraction of a second."""
+    levels: list[Column] = field(default_factory=list)
+    indices: list[Column] = field(default_factory=list)
+    which: Column | None = None
+    """In a table with one row for each channel and shot, the column that names the channel."""
+    unit: Column | None = None
+
+
+def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) -> Roles:
+    roles = Roles()
+    roles.channels = [_named(columns, key, "--channels") for key in options.channels or ()]
+    for key, chosen, flag in ((options.time, roles.times, "--time"), (options.level, roles.levels, "--level")):
+        if key is not None and str(key).lower() != "none":
+            chosen.append(_named(columns, key, flag))
+    taken = [*roles.channels, *roles.times, *roles.levels]
+    if len(set(taken)) < len(taken):
+        raise InputError("--channels, --time and --level name one column twice")
+    numeric = [column for column in columns if column.kind == "number" and not np.isnan(column.sample).all()]
+    found: dict[str, list[Column]] = {}
+    for column in sorted(set(columns) - set(taken), key=lambda column: column.number):
+        found.setdefault(_role(column, numeric, options, found.get("time", [])), []).append(column)
+    if options.time is None:
+        stamps = found.get("stamp", [])
+        # Stamps are often the coarser, and a number named "date" is seldom more than a day.
+        by_merit = sorted(found.get("time", []), key=lambda column: (not column.unit, "date" in column.name))
+        roles.times = by_merit[:1] or (stamps and [*_date_and_clock(stamps), *found.get("fraction", [])[:1]])
+    roles.levels = roles.levels or found.get("level", [])
+    roles.indices = found.get("index", [])
+    roles.channels = roles.channels or found.get("channel", [])
+    roles.which, roles.unit = (next(iter(found.get(role, [])), None) for role in ("which", "unit"))
+    if not roles.channels:
+        raise InputError(f"no column looks like a channel: choose from {_listed(columns)} with --channels")
+    if not options.channels:
+        _refuse_mixed_rates(roles.channels)
+    used = {*roles.channels, *roles.times, *roles.levels, roles.which, roles.unit}
+    if left := [column for column in columns if column not in used and (column.label or column.kind == "number")]:
+        notes.append(f"Left out as not channels: {_listed(left)}. --channels and --time choose otherwise.")
+    return roles
+
+
+def _role(column: Column, numeric: list[Column], options: ReadOptions, times: list[Column]) -> str:
+    name = column.name
+    if column.kind == "stamp":
+        return "stamp"
+    values = column.sample if column.kind == "text" else column.sample[np.isfinite(column.sample)]
+    accompanied = any(other is not column for other in numeric[:2])
+    if accompanied and name and 2 * len(set(values.tolist())) <= max(len(column.sample), 2):
+        if options.level is None and _LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2):
+            return "level"
+        if _WHICH.fullmatch(name) and len(numeric) <= 4 and (column.kind == "text" or not (values % 1).any()):
+            return "which"
+    if column.kind == "text":
+        if name in ("unit", "units"):
+            return "unit"
+        if _TIME.search(name) and not _SETTING.search(name) and options.time is None and re.search(r"\d", values[0]):
+            return "stamp"  # in a form that may be unknown, which is then reported
+        marks_dark = options.level is None and any(value.lower() == "dark" for value in values)
+        return "level" if marks_dark else "other"
+    if _FRACTION.fullmatch(name):
+        return "fraction"
+    if _STATUS.search(name) or (_SETTING.search(name) and _TIME.search(name) and accompanied):
+        return "other"
+    if not accompanied:
+        return "channel" if values.size or not _TIME.search(name) else "other"
+    return _role_of_numbers(column, values, numeric, options, times)
+
+
+def _role_of_numbers(
+    column: Column, values: FloatArray, numeric: list[Column], options: ReadOptions, times: list[Column]
+) -> str:
+    name = column.name
+    with np.errstate(over="ignore"):
+        steps = np.diff(values)
+    timely = _TIME.search(name) or (seconds_in(column.unit) and column.unit != "S")
+    if timely and not values.size:
+        return "other" if np.isnan(column.sample).all() and name.startswith("x ") else "time"
+    if timely:
+        return "time" if not steps.size or max(np.mean(steps >= 0), np.mean(steps <= 0)) >= 0.5 else "other"
+    if not steps.size or _CHANNEL.fullmatch(name):
+        return "channel"
+    rising, whole = np.mean(steps > 0), not (values % 1).any()
+    counts = whole and np.mean(steps == 1) >= 0.5 and ((steps == 1) | (values[1:] <= values[0])).mean() > 0.9
+    if _INDEX.fullmatch(name) and whole and (counts or rising > 0.9 or (len(name) > 1 and (steps >= 0).all())):
+        return "index"
+    if any(np.array_equal(column.sample, time.sample, equal_nan=True) for time in times):
+        return "other"
+    # Noise does not rise row after row.
+    orderly = _even(values) or (rising > 0.95 and steps.size >= 7)
+    if (name == "t" and (orderly or (rising > 0.6 and _even(values[:3])))) or (seconds_in(column.unit) and orderly):
+        return "time"
+    if (
+        column is not numeric[0]
+        or not (orderly or (counts and steps.size > 2))
+        or all(_even(other.sample) for other in numeric[1:])
+    ):
+        return "channel"
+    if counts and not (options.time_unit and name in ("", "x")):
+        return "index"
+    if name in ("", "x") and not column.unit:
+        return "time" if options.time is None else "channel"
+    return "other" if _even(values) and steps.size >= 7 else "channel"
+
+
+def _even(values: FloatArray) -> bool:
+    with np.errstate(all="ignore"):
+        steps = np.diff(values)
+        return steps.size > 1 and bool(steps[0] > 0 and np.abs(steps / steps[0] - 1).max() < 0.01)
+
+
+def _date_and_clock(stamps: list[Column]) -> list[Column]:
+    clocks = [column for column in stamps if any(":" in cell for cell in column.sample[:5])]
+    dates = [column for column in stamps if column not in clocks]
+    has_date = clocks and any(re.search(r"\d[-/.]\d+[-/.]|[A-Za-z]{3}", cell) for cell in clocks[0].sample[:5])
+    return clocks[:1] if has_date else dates[:1] + clocks[:1]
+
+
+def _refuse_mixed_rates(channels: list[Column]) -> None:
+    def gaps(column: Column) -> float:
+        present = np.flatnonzero(~np.isnan(column.sample))
+        return 1 - present.size / (present[-1] + 1) if present.size > 1 and len(column.sample) >= 8 else 0.0
+
+    shares = {column: gaps(column) for column in channels}
+    least = min(shares.values())
+    if slow := [column for column in channels if shares[column] > least + 0.3]:
+        fast = [column for column in channels if shares[column] <= least + 0.3]
+        raise InputError(
+            f"its columns are sampled at different rates: choose the fast ones ({_listed(fast)}) "
+            f"or the slow ones ({_listed(slow)}) with --channels"
+        )
+
+
+def _named(columns: list[Column], key: int | str, flag: str) -> Column:
+    text = str(key).strip()
+    by_name = (
+        [column for column in columns if column.label == text],
+        [column for column in columns if words(text) and words(text) in (column.name, words(column.label))],
+        [column for column in columns if column.label.removesuffix(f"({bracketed(column.label)})").strip() == text],
+    )
+    by_number = [column for column in columns if str(column.number) == text]
+    matches = next(filter(None, [by_number] if isinstance(key, int) else [*by_name, by_number]), [])
+    if len(matches) != 1:
+        cause = "fits several columns: give its number" if matches else "is not a column"
+        raise InputError(f"{flag}: {key!r} {cause}. The columns are {_listed(columns)}")
+    return matches[0]
+
+
+def _listed(columns: list[Column]) -> str:
+    return ", ".join(map(str, columns[:20])) + f" and {len(columns) - 20:,} more" * (len(columns) > 20)

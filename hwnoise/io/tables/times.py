@@ -1,0 +1,72 @@
+"""What a column of times says: its unit, the interval, and where segments start."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.errors import InputError
+from hwnoise.io.metadata import bracketed
+from hwnoise.io.tables.table import Column
+from hwnoise.io.units import seconds_in
+
+_STEPS_AT_ONCE = 1 << 20
+_SPREADSHEET_DAYS = (25_000, 75_000)  # the years 1968 to 2105
+
+
+@dataclass
+class Timing:
+    interval_s: float | None = None
+    times_s: FloatArray | None = None
+    """None where they cannot be trusted row by row."""
+    even: bool = False
+    restarts: list[int] = field(default_factory=list)
+
+
+def unit_seconds(column: Column, chosen: str | None, stated: str, notes: list[str]) -> float:
+    unit = chosen or column.unit or bracketed(column.label) or (stated if seconds_in(stated) else "")
+    if unit:
+        if not (seconds := seconds_in(unit)):
+            raise InputError(f"{unit!r}, for {column}, is no unit of time: give --time-unit (ns, us, ms, s, min, h, d)")
+        return seconds
+    first = next(iter(column.sample[np.isfinite(column.sample)]), 0)
+    if "date" in column.name and _SPREADSHEET_DAYS[0] < first < _SPREADSHEET_DAYS[1]:
+        notes.append(f"The times in {column} were taken as a spreadsheet's days; --time-unit sets another unit.")
+        return 86400.0
+    notes.append(f"The times in {column} have no unit, and were taken as seconds; --time-unit sets another.")
+    return 1.0
+
+
+def find_timing(times: FloatArray, stated_s: float | None, stamped: bool, notes: list[str]) -> Timing:
+    """Works in blocks, since the times may be as large as the readings."""
+    with np.errstate(all="ignore"):
+        steps = np.diff(times[:_STEPS_AT_ONCE])
+    steps = steps[np.isfinite(steps)]
+    if not steps.any():
+        return Timing(stated_s)
+    direction = 1 if (steps > 0).sum() >= (steps < 0).sum() else -1
+    steps *= direction
+    interval = float(np.median(steps[steps > 0]))
+    backwards, even, complete = [], True, True
+    for first in range(0, len(times) - 1, _STEPS_AT_ONCE):
+        with np.errstate(all="ignore"):
+            block = np.diff(times[first : first + _STEPS_AT_ONCE + 1]) * direction
+        backwards += (np.flatnonzero(block < 0) + first + 1).tolist()
+        even &= bool(np.abs(block - interval).max() <= 0.01 * interval)
+        complete &= bool(np.isfinite(block).all())
+    if np.mean(steps == 0) > 0.05:
+        notes.append("The times are too coarse to tell readings apart, so only the mean interval is used.")
+        changes = np.flatnonzero(steps > 0)
+        between = steps[changes[0] + 1 : changes[-1] + 1] if len(changes) > 1 else steps
+        timing = Timing(stated_s or float(between[between >= 0].mean()))
+    else:
+        timing = Timing(interval, times if complete and not backwards and direction > 0 else None, even)
+    if direction < 0:
+        notes.append("The times fall from row to row; the rows were kept in their order.")
+    elif backwards and not stamped and (times[backwards] < times[0] + 2 * interval).all():
+        timing.restarts = backwards
+    elif backwards:
+        notes.append(f"The time steps back at reading {backwards[0] + 1:,}, so only the interval is used.")
+    if not complete:
+        notes.append("Some times are missing, so only the interval is used.")
+    return timing
