@@ -1,4 +1,4 @@
-"""The report's section on what the noise does to a network."""
+"""The report's sections on what the noise does to a network, and on what can be done about it."""
 
 import math
 from typing import TYPE_CHECKING
@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.noise import NoiseModel
-from hwnoise.networks import Network, Outputs, simulate
+from hwnoise.io.atomic import PathLike
+from hwnoise.networks import Network, Outputs, Ranking, Tolerance, noise_budget, predict, simulate
 from hwnoise.networks.intensities import scaled
 from hwnoise.networks.outputs import checked_labels, percent
 from hwnoise.networks.prediction import predicted, scenario_of
 from hwnoise.networks.scenario import Scenario
-from hwnoise.report.page import Notice, Plot, Section, Table
+from hwnoise.report.page import Notice, Plot, Section, Table, write_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,11 +28,11 @@ _METHODS = {"exact": "closed form", "moments": "carried moments", "sampled": "sa
 def network_section(
     network: Network, inputs: ArrayLike, labels: ArrayLike | None, calibration: NoiseModel | Calibration
 ) -> Section:
-    """Predicted beside simulated accuracy; or, without labels, the rms error of the outputs."""
+    """Predicted beside simulated accuracy; or, without labels, the rms error of the outputs. Then the budget."""
     whole = scenario_of(network, inputs, calibration)
     scenario = whole.shortened()
     clean = scenario.clean_outputs()
-    prediction = predicted(scenario, calibration, _SHOTS)
+    prediction = predict(whole.net, whole.inputs, calibration)
     simulation = simulate(scenario.net, scenario.inputs, calibration, scenario.repeats_for(_SHOTS), rng=0)
 
     header = ["", "Without noise", f"Predicted ({_METHODS[prediction.method]})", "Simulated"]
@@ -48,8 +49,40 @@ def network_section(
             _placement(whole),
             Table(caption, header, rows),
             _curve(scenario, clean, labels, float(prediction.variance.mean())),
+            *(Table(*table) for table in noise_budget(whole.net, whole.inputs, calibration, labels).tables()),
         ],
     )
+
+
+def remedy_items(ranking: Ranking) -> list[Table | Plot]:
+    def draw(ax: "Axes") -> None:
+        costs = np.linspace(1, max((tried.cost for tried in ranking.remedies), default=1.0))
+        ax.plot(costs, np.sqrt(costs), ":", color="#555555", label="averaging white noise")
+        for advised, marker in ((True, "o"), (False, "x")):
+            if points := [(tried.cost, tried.gain) for tried in ranking.remedies if tried.recommended == advised]:
+                ax.plot(*np.transpose(points), marker, label="advised" if advised else "not advised")
+        ax.set(xlabel="cost, as a multiple of the present work", ylabel="gain in rms error")
+        ax.legend()
+
+    return [*(Table(*table) for table in ranking.tables()), Plot("What each remedy gains for its cost.", draw)]
+
+
+def write_prediction(
+    path: PathLike,
+    network: Network,
+    inputs: ArrayLike,
+    labels: ArrayLike | None,
+    calibration: Calibration,
+    tolerance: Tolerance | None,
+    ranking: Ranking | None,
+) -> None:
+    sections = [
+        Section("Doubts about the calibration", [Notice(f"{one.code}.", one.message) for one in calibration.problems]),
+        network_section(network, inputs, labels, calibration),
+        Section("How good the hardware must be", [Table(*table) for table in tolerance.tables()] if tolerance else []),
+        Section("Remedies", remedy_items(ranking) if ranking else []),
+    ]
+    write_page(path, "A network on this device", sections)
 
 
 def _cautions(noise: NoiseModel, prediction: Outputs) -> list[Notice]:
@@ -96,9 +129,6 @@ def _curve(scenario: Scenario, clean: FloatArray, labels: ArrayLike | None, vari
         ax.set(
             xscale="log", xlabel="factor on every noise intensity", ylabel=name if labels is None else "accuracy (%)"
         )
-        # Plain numbers spare matplotlib its formula parser, which takes longer to start than all of the above.
-        ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
-        ax.minorticks_off()
         ax.legend()
 
     return Plot(f"Predicted beside simulated {name}, as all of the noise is scaled.", draw)

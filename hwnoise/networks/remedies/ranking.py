@@ -22,7 +22,7 @@ from hwnoise.networks.training import DivergedError
 from hwnoise.networks.trials import accuracy_of, classes_of, trial
 
 _SHOTS = 1 << 16
-_LEAST_SAMPLES, _MOST_SAMPLES = 8, 10_000
+LEAST_SAMPLES, _MOST_SAMPLES = 8, 10_000
 _LEAST_GAIN = 1.02
 _ACCURACY_SLACK = 0.001  # what sampling and the luck of the samples can move
 _STANDARD_ERRORS = 3
@@ -100,8 +100,8 @@ def rank_remedies(
     if not 1 <= (most := float(finite_array(max_cost, "max_cost", []))) <= MAX_SHOTS:
         raise InputError(f"max_cost must be from 1, for no extra work, to {MAX_SHOTS:,}, not {max_cost}")
     scenario = scenario_of(net, x, noise)
-    if len(scenario.inputs) < _LEAST_SAMPLES:
-        raise InputError(f"remedies are fitted and judged on different samples, so x needs at least {_LEAST_SAMPLES}")
+    if len(scenario.inputs) < LEAST_SAMPLES:
+        raise InputError(f"remedies are fitted and judged on different samples, so x needs at least {LEAST_SAMPLES}")
     judge = _Judge(scenario, None if labels is None else classes_of(scenario, labels), most)
 
     mixture = judge.baseline
