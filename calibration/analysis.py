@@ -1,6 +1,7 @@
 """The order of the steps: screen, fit, see what is identifiable, then let in structure and drift."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from hwnoise.calibration.bursts import bursts_of
 from hwnoise.calibration.fit.likelihood import Fit, maximize
 from hwnoise.calibration.fit.signal_error import deconvolved
-from hwnoise.calibration.fit.start import SLOTS, Slot, first_fit, identifiable
+from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, identifiable, index_of
 from hwnoise.calibration.screening.screen import Screened, screen
+from hwnoise.calibration.structure.profiles import shared_inflation
 from hwnoise.calibration.structure.search import Search, with_drive_noise
 from hwnoise.calibration.timing.sample import Sample
 from hwnoise.calibration.timing.wander import TimeBehaviour, time_behaviour
+from hwnoise.core.estimate import Z_95
 from hwnoise.core.recording import Recording
 
 TOTALS = ("additive", "multiplicative")
@@ -30,7 +33,9 @@ class Analysis:
     """With one channel, or channels read in turn, the private terms stand for the totals."""
     confounded: frozenset[str]
     """The terms and totals that the levels measured cannot tell apart."""
-    resolved: bool
+    bounds: dict[str, float]
+    """The terms that were set to zero since drift can fake them, with their upper bounds."""
+    resolved: bool = True
     """Whether the readings show any noise that can be measured."""
 
 
@@ -44,7 +49,7 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
         totals_only, fit = True, first_fit(cells, _private(slots))
     sample = Sample(cells)
     if screened.unresolved_share == 1 or not cells.variance[cells.usable].any():
-        return Analysis(fit, screened, sample, TimeBehaviour.white(fit), absent, totals_only, frozenset(), False)
+        return Analysis(fit, screened, sample, TimeBehaviour.white(fit), absent, totals_only, frozenset(), {}, False)
 
     fit, unknown = identifiable(maximize(cells, fit.model))
     fit, more = identifiable(deconvolved(fit))
@@ -52,20 +57,40 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
     unknown_totals = identifiable(first_fit(fit.cells, _private(slots)))[1] if unknown else set()
     fit = with_drive_noise(fit, screened.response, not totals_only)
 
-    grid = (1, 1, *(first.grid or (first.channels,)))[-2:]
-    fit, behaviour = _with_structure(fit, sample, (grid[0], grid[1]), not totals_only)
+    if "drive" in (*fit.model.private, *(column.carrier for column in fit.model.columns)):
+        doubtful = confounded(fit)
+        with_drives = {slot for slot in slots if (index := index_of(fit.model, slot)) is not None and doubtful[index]}
+        unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives
+
+    *_, rows, columns = 1, *(first.grid or (first.channels,))
+    search = functools.partial(Search, (rows, columns), not totals_only)
+    fit, behaviour = _with_structure(fit, sample, search)
     if fit.model.profiles and _one_level_each(fit):
         # Channels that differ anyway say nothing of how the noise grows with the signal.
         unknown_totals = set(_private(slots))
         unknown |= unknown_totals
         if len(fit.model.private) > 1:
             fit = first_fit(fit.cells, [_private(slots)[0], *(slot for slot in slots if slot[1])])
-            fit, behaviour = _with_structure(fit, sample, (grid[0], grid[1]), not totals_only)
-    confounded = {name for name, slot in SLOTS.items() if slot in unknown}
-    confounded |= {
-        name for name in TOTALS if any(carrier == name for carrier, _ in unknown) and (name, False) in unknown_totals
+            fit, behaviour = _with_structure(fit, sample, search)
+    if bounds := _faked_by_drift(fit, behaviour):
+        terms = [index for name in bounds if (index := index_of(fit.model, SLOTS[name])) is not None]
+        fit = search(behaviour.private_inflation).without(fit, terms)
+        behaviour = time_behaviour(fit, sample)
+    names = {name for name, slot in SLOTS.items() if slot in unknown}
+    names |= {carrier for carrier, _ in unknown if carrier in TOTALS and (carrier, False) in unknown_totals}
+    return Analysis(fit, screened, sample, behaviour, absent, totals_only, frozenset(names), bounds)
+
+
+def _faked_by_drift(fit: Fit, behaviour: TimeBehaviour) -> dict[str, float]:
+    """The correlated terms that drift in single channels explains, each with the upper bound of its D."""
+    if behaviour.private_inflation < 1.5:
+        return {}
+    inflation = behaviour.inflation * np.append(np.ones(len(fit.model.private)), shared_inflation(fit))
+    values, errors = fit.model.variances / behaviour.kept, fit.errors * np.sqrt(inflation) / behaviour.kept
+    shared = {
+        name: index for name, slot in SLOTS.items() if slot[1] and (index := index_of(fit.model, slot)) is not None
     }
-    return Analysis(fit, screened, sample, behaviour, absent, totals_only, frozenset(confounded), True)
+    return {name: (values[i] + Z_95 * errors[i]) / 2 for name, i in shared.items() if values[i] < 3 * errors[i]}
 
 
 def _private(slots: Collection[Slot]) -> list[Slot]:
@@ -79,15 +104,15 @@ def _one_level_each(fit: Fit) -> bool:
     return bool(np.mean(lowest > 0.8 * highest) > 0.5)
 
 
-def _with_structure(fit: Fit, sample: Sample, grid: tuple[int, int], simultaneous: bool) -> tuple[Fit, TimeBehaviour]:
+def _with_structure(fit: Fit, sample: Sample, search: Callable[[float], Search]) -> tuple[Fit, TimeBehaviour]:
     """Drift fakes structure, and a missing shared source fakes drift in each channel. So the two take turns."""
-    weighted = Search(grid, simultaneous, 1.0).with_profiles(fit)
+    weighted = search(1.0).with_profiles(fit)
     behaviour = time_behaviour(weighted, sample)
     if behaviour.private_inflation == 1:
         fit = weighted
     for _ in range(_MOST_ROUNDS):
         assumed = behaviour.private_inflation
-        fit = Search(grid, simultaneous, assumed).run(fit)
+        fit = search(assumed).run(fit)
         if fit is weighted:
             break
         weighted = fit = maximize(fit.cells, fit.model)

@@ -125,18 +125,20 @@ class Cells:
         return series, products
 
 
+def shrunk(values: FloatArray, error_variance: FloatArray, known: BoolArray) -> FloatArray:
+    """Each channel's value, moved to the common one as far as the spread between channels is only noise."""
+    common = values[known].mean()
+    spread = max(values[known].var() - error_variance[known].mean(), 0.0)
+    trust = np.divide(spread, spread + error_variance, out=np.ones_like(error_variance), where=error_variance > 0)
+    return np.asarray(common + known * trust * (values - common))
+
+
 def dark_level(bursts: Sequence[Burst], moments: Moments) -> FloatArray:
     """Each burst's dark level: its own run's, or else the mean of the runs', or else zero. May be a broadcast view."""
     levels = {}
     for index, burst in enumerate(bursts):
         if burst.is_dark and (known := moments.finite[index]).any():
-            mean = moments.mean[index]
-            common = mean[known].mean()
-            error = moments.variance[index] / len(burst)
-            # Shrunk to the common level as far as the spread between channels is only noise.
-            spread = max(mean[known].var() - error[known].mean(), 0.0)
-            trust = np.divide(spread, spread + error, out=np.ones_like(error), where=error > 0)
-            levels[burst.run] = common + known * trust * (mean - common)
+            levels[burst.run] = shrunk(moments.mean[index], moments.variance[index] / len(burst), known)
     fallback = np.mean(list(levels.values()), axis=0) if levels else np.zeros(moments.mean.shape[1])
     if len(levels) < 2:
         return np.broadcast_to(fallback, moments.mean.shape)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.cells import Cells, shrunk
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.response.crosstalk import find_crosstalk
 from hwnoise.calibration.response.feeds import find_feeds
@@ -88,6 +88,14 @@ def fit_response(fit: Fit) -> Response | None:
         allowed = misfits[terms - 1] + dispersion * (terms - 1)
         if misfit.mean() > 1.5 * allowed + _TERM_COST or misfit.max() > 3 * allowed + 5 * _TERM_COST * dispersion:
             curve, gain = _table(coefficients, lowest, highest, _OWN_POINTS, common=False), None
+    if gain is not None:
+        pull = weight * curve(own_drive)
+        total = (pull * curve(own_drive)).sum(axis=0)
+        private = np.einsum(
+            "bc,bc,bc,b->c", pull**2, fit.total_variance[lit], fit.private_share[lit], 1 / cells.repeats[lit]
+        )
+        seen = total > 0
+        gain = seen * shrunk(gain, private / np.where(seen, total, 1.0) ** 2, seen) if seen.any() else gain
     in_order = drive.shape[1] == cells.channels and np.array_equal(feeds, np.arange(cells.channels))
     path = NoiseModel(feeds=None if in_order else feeds, response=curve, gain=gain, crosstalk=crosstalk)
     ends = np.clip(curve.branch(), lowest, highest)

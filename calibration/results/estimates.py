@@ -95,14 +95,15 @@ class Estimates:
         return f"{self._units}²" if self._units.isalpha() else f"({self._units})²"
 
     def _estimate(self, name: str) -> Estimate:
+        if name in self.analysis.bounds:
+            return Estimate(0.0, 0.0, float(self.analysis.bounds[name]), self._unit(name))
         weights, variances = self.weights[name], self.variances
         error = float(np.sqrt(max(weights @ variances.covariance @ weights, 0.0)))
         if blur := self._blur(name):
             error *= np.sqrt(1 + 2 * blur.offsets)  # what was taken off for the neighbours is uncertain too
         parts = weights**2 * np.diag(variances.covariance)
         dof = (parts.sum() ** 1.5 / (parts**1.5 / np.sqrt(variances.dof)).sum()) ** 2 if parts.any() else 1.0
-        withheld = 0.0 if name in TOTALS else float(weights @ variances.withheld)
-        return _skewed(max(self.value(name), 0.0), error, float(dof), self._unit(name), withheld)
+        return _skewed(max(self.value(name), 0.0), error, float(dof), self._unit(name))
 
     def _dark_variance(self) -> Estimate | None:
         """Straight from the dark readings. Only its error comes from the model."""
@@ -171,9 +172,9 @@ class Estimates:
         return spreads
 
 
-def _skewed(value: float, error: float, dof: float, units: str, withheld: float = 0.0) -> Estimate:
+def _skewed(value: float, error: float, dof: float, units: str) -> Estimate:
     """The 95% interval of a variance whose error has the shape of a χ² distribution."""
     from scipy.special import chdtri
 
     below, above = (dof / chdtri(dof, [0.025, 0.975]) - 1) * error / np.sqrt(2 / dof)
-    return Estimate(value, max(value + float(below), 0.0), value + withheld + float(above), units)
+    return Estimate(value, max(value + float(below), 0.0), value + float(above), units)

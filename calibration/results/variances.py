@@ -8,7 +8,9 @@ from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.chi_square import sigmas
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import corrected_variances, excess_scatter, shared_error_covariance
-from hwnoise.core.arrays import FloatArray
+from hwnoise.calibration.structure.profiles import shared_inflation
+from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.estimate import Z_95
 
 
 @dataclass(frozen=True)
@@ -19,36 +21,22 @@ class Variances:
     covariance: FloatArray
     dof: FloatArray
     """Of the χ² distribution that gives an error its skew."""
-    widening: FloatArray
-    """How much larger the errors are than for white Gaussian noise."""
-    withheld: FloatArray
-    """What was set to zero, since drift in single channels explains it. It still counts toward the upper bound."""
 
 
 def variances_of(analysis: Analysis) -> Variances:
     fit, behaviour = analysis.fit, analysis.behaviour
-    model, private = fit.model, len(fit.model.private)
-    inflation = behaviour.inflation * np.append(_private_inflation(fit), np.ones(len(model.columns)))
-    widening = np.sqrt(inflation) / behaviour.kept
+    inflation = behaviour.inflation * np.append(_private_inflation(fit), shared_inflation(fit))
     from_means = shared_error_covariance(fit)
     alone = np.diag(fit.information)
     dof = 2 * fit.expected.sum(axis=0) ** 2 / np.where(alone > 0, alone, 1.0) / behaviour.inflation
 
-    # Where the bursts clearly disagree by more than all this explains, their own scatter sets the error.
-    scatter, scatter_dof = _scatter_between_bursts(fit)
-    excess = scatter / (fit.errors**2 * inflation + np.diag(from_means))
-    disagree = (sigmas(excess, scatter_dof) > 3.5) & (scatter_dof >= 1)
-    widening = widening * np.where(disagree, np.sqrt(excess), 1.0)
+    # Where the bursts, or the runs, clearly disagree by more than all this explains, their scatter sets the error.
+    explained = fit.errors**2 * inflation + np.diag(from_means)
+    runs = np.array([burst.run for burst in fit.cells.bursts])
+    excess = np.maximum(*(_disagreement(fit, parts, explained) for parts in (np.arange(runs.size), runs)))
+    widening = np.sqrt(inflation * excess) / behaviour.kept
     covariance = fit.covariance * np.outer(widening, widening) + from_means
-
-    values = corrected_variances(fit) / behaviour.kept
-    withheld = np.zeros_like(values)
-    if behaviour.private_inflation > 1.5:
-        faked = np.flatnonzero((values < 3 * np.sqrt(np.diag(covariance)))[private:]) + private
-        withheld[faked] = values[faked]
-        values = np.maximum(values - fit.covariance[:, faked] @ (values / fit.errors**2)[faked], 0.0)
-        values[faked] = 0.0
-    return Variances(values, covariance, np.maximum(dof, 1.0), widening, withheld)
+    return Variances(corrected_variances(fit) / behaviour.kept, covariance, np.maximum(dof, 1.0))
 
 
 def _private_inflation(fit: Fit) -> FloatArray:
@@ -65,10 +53,16 @@ def _private_inflation(fit: Fit) -> FloatArray:
     return inflation
 
 
-def _scatter_between_bursts(fit: Fit) -> tuple[FloatArray, FloatArray]:
-    """The sandwich estimate of each variance's squared error, and its degrees of freedom."""
-    centred = fit.scores - fit.informations @ (fit.covariance @ fit.score)
-    shares = np.einsum("jk,bkl,lj->bj", fit.covariance, fit.informations, fit.covariance).clip(0)
-    bursts = shares.sum(axis=0) ** 2 / np.maximum((shares**2).sum(axis=0), np.finfo(np.float64).tiny)
-    dof = np.maximum(bursts - 1, 0.5)
-    return ((centred @ fit.covariance) ** 2).sum(axis=0) * bursts / dof, dof
+def _disagreement(fit: Fit, parts: IntArray, explained: FloatArray) -> FloatArray:
+    """The sandwich estimate of each squared error over the `explained` one, where that is clearly above 1; else 1."""
+    from scipy.special import stdtrit
+
+    pulls = (fit.scores - fit.informations @ (fit.covariance @ fit.score)) @ fit.covariance
+    shares = np.einsum("bjl,lj->bj", fit.covariance @ fit.informations, fit.covariance).clip(0)
+    firsts = np.flatnonzero(np.diff(parts, prepend=-1))
+    pulls, shares = np.add.reduceat(pulls, firsts), np.add.reduceat(shares, firsts)
+    count = shares.sum(axis=0) ** 2 / np.maximum((shares**2).sum(axis=0), np.finfo(np.float64).tiny)
+    dof = np.maximum(count - 1, 1.0)
+    excess = (pulls**2).sum(axis=0) * count / dof / explained
+    clear = (sigmas(excess, dof) > 3.5) & (count > 1.5)
+    return np.where(clear, excess * (stdtrit(dof, 0.975) / Z_95) ** 2, 1.0)

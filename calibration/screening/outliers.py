@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.bursts import Burst, Patch
-from hwnoise.calibration.cells import Moments
+from hwnoise.calibration.cells import Cells, Moments
 from hwnoise.calibration.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.calibration.fit.signal_error import relative_error
@@ -14,7 +14,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 
 _LEAST_REPEATS = 30  # with fewer, a cell cannot judge its own readings
 _MOST_MISSING = 0.2
-_WINDOW = 4
+_WINDOW, _LEAST_PEERS = 4, 15
 
 
 def _patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArray) -> Burst:
@@ -27,8 +27,10 @@ def _patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArr
     return replace(burst, patch=Patch(*(np.concatenate(part) for part in zip(*parts, strict=True))))
 
 
-def patched_count(bursts: Sequence[Burst]) -> int:
-    return sum(burst.patch.values.size for burst in bursts if burst.patch)
+def patched_count(bursts: Sequence[Burst], cells: BoolArray | None = None) -> int:
+    """In all cells, or in these."""
+    patches = [(row, burst.patch.channels) for row, burst in enumerate(bursts) if burst.patch]
+    return sum(channels.size if cells is None else int(cells[row, channels].sum()) for row, channels in patches)
 
 
 def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
@@ -81,6 +83,26 @@ def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
         wild[rows, columns] = np.abs(values[rows, columns] - local) > 0.7 * limit[columns]
         bursts[index] = _patched(bursts[index], channels, wild, centre)
     return bursts
+
+
+def gross_cells(cells: Cells, moments: Moments, dark: FloatArray, step: FloatArray) -> BoolArray:
+    """In short bursts, the cells with a spike so large that it would capture the fit. Needs no model.
+
+    A cell is compared with the others of its burst whose signal, without the spike, is within a factor of two.
+    """
+    gross = np.zeros_like(cells.usable)
+    stride = max(1, cells.channels // 4096)
+    for row in np.flatnonzero((cells.repeats < _LEAST_REPEATS) & (cells.usable.sum(axis=1) > _LEAST_PEERS)):
+        usable, variance = cells.usable[row], cells.variance[row]
+        nearer = np.minimum(np.abs(moments.lowest[row] - dark[row]), np.abs(moments.highest[row] - dark[row]))
+        floor = 10 * np.sqrt(np.median(variance[usable][::stride]))
+        octave = np.frexp(np.where(usable, np.maximum(nearer, floor), floor))[1]
+        sampled = octave[usable][::stride], variance[usable][::stride]
+        for level, peers in zip(*np.unique(sampled[0], return_counts=True), strict=True):
+            if peers > _LEAST_PEERS:
+                typical = np.median(sampled[1][sampled[0] == level])
+                gross[row] |= usable & (octave == level) & (variance > 1000 * (typical + step**2))
+    return np.asarray(gross & (gross.mean(axis=0) < 0.3))  # more often than that, it is a noisy channel
 
 
 def wild_cells(fit: Fit, step: FloatArray) -> BoolArray:

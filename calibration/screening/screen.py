@@ -47,6 +47,7 @@ class _Pass:
     saturated: BoolArray
     dead: BoolArray
     stuck: BoolArray
+    gross: BoolArray
     unresolved_share: float
 
 
@@ -72,10 +73,12 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) ->
     share = float(cells.repeats @ unresolved.sum(axis=1) / (cells.repeats @ cells.usable.sum(axis=1)))
     if share < 1:
         cells = cells.without(unresolved)
+    gross = outliers.gross_cells(cells, moments, dark, step)
+    cells = cells.without(gross)
     fit = first_fit(cells, slots, tolerance=_ROUGH)
     if not cells.is_dark.any() and (shifted := _above_dimmest(fit, slots)):
         fit, dark = shifted
-    return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, share)
+    return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, gross, share)
 
 
 def _above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] | None:
@@ -115,7 +118,7 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
         problems.append(
             Problem(code="missing", message=f"{found} Find out why the instrument or the export drops them.")
         )
-    filled = outliers.patched_count(bursts)
+    filled, only_filled = outliers.patched_count(bursts), bursts
     look = _look(bursts, moments_of(bursts) if filled else moments, slots)
     del moments
 
@@ -127,17 +130,13 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     for _ in range(3 if spikes or filled else 0):
         bursts = outliers.redraw(look.fit, rng)
         look = _look(bursts, moments_of(bursts), slots)
-    fit = look.fit
+    fit, spiked = look.fit, look.gross
     for _ in range(4):
         wild = outliers.wild_cells(fit, look.step)
         if not wild.any():
             break
-        spikes += int(wild.sum())
+        spiked = spiked | wild
         fit = maximize(fit.cells.without(wild), fit.model, tolerance=_ROUGH)
-    if spikes:
-        found = f"{spikes:,} readings ({percent(spikes / total)}) are isolated spikes, and were left out."
-        advice = "The estimates do not include them. Look for interference, loose contacts or dropped triggers."
-        problems.append(Problem(code="outliers", message=f"{found} {advice}"))
 
     saturated = look.saturated
     if look.rails:
@@ -151,6 +150,12 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     if saturated.any():
         overloaded = bool((saturated & ~look.moments.finite).any())
         problems.append(saturation.saturation_problem(fit.cells, saturated, look.rails, limit, overloaded))
+    # Saturation skews the readings, so what looks like a spike there is none.
+    spikes = outliers.patched_count(bursts, ~saturated) - outliers.patched_count(only_filled, ~saturated)
+    if spikes := spikes + int((spiked & ~saturated).sum()):
+        found = f"Isolated spikes were left out: {spikes:,} ({percent(spikes / total)} of the readings)."
+        advice = "The estimates do not include them. Look for interference, loose contacts or dropped triggers."
+        problems.append(Problem(code="outliers", message=f"{found} {advice}"))
     if problem := resolution.dead_problem(look.dead, look.stuck):
         problems.append(problem)
     return fit, Screened(

@@ -54,4 +54,6 @@ def find_settling(bursts: Sequence[Burst], moments: Moments) -> Settling | None:
     if not 0 < time_constant < np.inf:
         time_constant = float(clear)
     unsettled = max(clear, int(np.ceil(time_constant * np.log(10 * remaining[0] / noise))))
+    if unsettled > repeats / 4 and shares @ shares > 1 / 3:
+        return None  # so slow a change, seen after so few steps, may as well be drift
     return Settling(remaining[: 2 * unsettled + 4], float(time_constant), unsettled)

@@ -22,6 +22,8 @@ class Candidate:
     column: Column
     variance: float
     sigmas: float
+    isolated: bool = False
+    """Whether a gap parts its eigenvalue from the rest. Noise between neighbours gives a continuum instead."""
 
 
 class _Gradient:
@@ -117,8 +119,11 @@ def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
     both = np.tile(vectors[best, chosen], (len(CARRIERS), 1, 1))
     strengths = np.einsum("hvc,hvc->vh", gradient.times(both), both)
     carriers = np.argmax(strengths / gradient.error, axis=1)
+    following = np.maximum(values[best, np.maximum(chosen - 1, 0)], gradient.threshold[best])
+    last_gap = np.flatnonzero(values[best, chosen] > 3 * following).max(initial=-1)
     return [
-        gradient.mode(h, vector, strength[h]) for h, vector, strength in zip(carriers, both[0], strengths, strict=True)
+        replace(gradient.mode(h, both[0, rank], strengths[rank, h]), isolated=bool(rank <= last_gap))
+        for rank, h in enumerate(carriers)
     ]
 
 

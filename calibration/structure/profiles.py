@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.chi_square import rarest, sigmas
-from hwnoise.calibration.fit.likelihood import Fit
+from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.calibration.fit.model import Carrier, Model, power
 from hwnoise.calibration.fit.signal_error import excess_scatter
 from hwnoise.core.arrays import FloatArray
@@ -68,6 +68,21 @@ def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
         if (overall or single.any()) and spread > clearest:
             best, clearest = carrier, spread
     return best
+
+
+def shared_inflation(fit: Fit) -> FloatArray:
+    """How much per-channel intensities widen the variance of each shared term, whose diagonal they can mimic."""
+    model, cells = fit.model, fit.cells
+    carriers = list(model.profiles)
+    if not (carriers and model.columns):
+        return np.ones(len(model.columns))
+    mixed = np.zeros((cells.channels, len(carriers), len(model.columns)))
+    for rows in model.chunks(cells):
+        powers = np.array([power(cells, carrier, rows) * cells.dof[rows, None] / 2 for carrier in carriers])
+        mixed += np.einsum("jbc,bkc->cjk", powers, Inverse(cells, model, rows).filters ** 2)
+    alone = np.diag(fit.information)[len(model.private) :]
+    mimicked = np.einsum("cjk,cjk->k", mixed, _solve(_by_channel(fit, carriers)[1], mixed))
+    return np.asarray(1 / np.maximum(1 - mimicked / np.maximum(alone, np.finfo(np.float64).tiny), 1e-4))
 
 
 def with_updated_profiles(fit: Fit, model: Model) -> Model:

@@ -28,18 +28,16 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
         model = model.with_columns(
             [Column("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size
         )
-        added = np.arange(len(fit.model.variances), len(model.variances))
     else:
-        model, added = model.with_private("drive"), np.array([len(model.private)])
-
-    def is_clear(trial: Fit, values: np.ndarray) -> bool:
-        return bool(values[added].sum() > 4 * np.sqrt(trial.covariance[np.ix_(added, added)].sum()))
-
+        model = model.with_private("drive")
+    # The likelihood decides, not the term's own error: on a sin² curve it is confounded with shot and gain noise.
+    needed = 7 + 1.5 * (len(model.variances) - len(fit.model.variances))
     trial = evaluate(fit.cells, model)
-    if not is_clear(trial, scoring_step(trial)):
+    step = scoring_step(trial) - model.variances
+    if step @ trial.score - step @ trial.information @ step / 2 < needed:
         return fit
     trial = maximize(fit.cells, model)
-    return trial if is_clear(trial, trial.model.variances) else fit
+    return trial if trial.log_likelihood > fit.log_likelihood + needed else fit
 
 
 class Search:
@@ -79,7 +77,9 @@ class Search:
         if carrier and modes and (grouped := self._as_groups_if_better(fit, modes, chi_square)):
             return grouped
         # A mode spends a parameter on each channel, so it must explain more than the neighbours do.
-        modes = [mode for mode in modes if carrier is None or mode.sigmas**2 - 2 * channels > chi_square]
+        modes = [
+            mode for mode in modes if carrier is None or mode.isolated or mode.sigmas**2 - 2 * channels > chi_square
+        ]
         if modes:
             return _with_modes(model, modes)
         return None if carrier is None else offsets.updated(model, carrier)
@@ -125,9 +125,12 @@ class Search:
                     fit = trial
         return fit
 
+    def without(self, fit: Fit, terms: list[int]) -> Fit:
+        return self._polished(fit.cells, fit.model.without(terms))
+
     def _pruned(self, fit: Fit) -> Fit:
         while faint := faint_columns(fit, self._inflation * self._blur(fit)):
-            fit = self._polished(fit.cells, fit.model.without(faint))
+            fit = self.without(fit, faint)
         return fit
 
     def _polished(self, cells: Cells, model: Model) -> Fit:

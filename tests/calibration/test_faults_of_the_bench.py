@@ -1,0 +1,114 @@
+"""Each fault is named, and does not bend the estimates."""
+
+import numpy as np
+import pytest
+from synthetic import TERMS, TYPICAL, recording
+
+import hwnoise as hn
+
+LEVELS = np.random.default_rng(0).permutation(np.linspace(0.03, 1, 20))[:, None] * np.linspace(0.9, 1, 16)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def clean(rng):
+    return recording(rng, LEVELS, 300)
+
+
+def check(readings, dark, *expected, terms=TYPICAL):
+    cal = hn.calibrate(hn.Recording(readings, dark=dark))
+    assert {problem.code for problem in cal.problems} == set(expected)
+    for name, truth in zip(TERMS, terms, strict=True):
+        estimate = cal.estimates[name]
+        assert abs(estimate.value - truth) <= estimate.high - estimate.low, name
+    assert not cal.findings
+    return cal
+
+
+def test_a_rail(clean):
+    cal = check(np.minimum(clean.readings, 0.8), clean.dark, "saturation")
+    assert cal.noise.clip[1] == 0.8
+    assert 0.6 < cal.noise.span[1] < 0.8
+
+
+def test_overload_marks(clean):
+    check(np.where(clean.readings > 0.8, np.inf, clean.readings), clean.dark, "saturation")
+
+
+def test_soft_saturation(clean):
+    y = clean.readings
+    check(np.where(y > 0.7, 0.7 + 0.2 * np.tanh((y - 0.7) / 0.2), y), clean.dark, "saturation")
+
+
+def test_a_dark_clipped_at_zero(clean):
+    cal = hn.calibrate(hn.Recording(np.maximum(clean.readings, 0), dark=np.maximum(clean.dark, 0)))
+    assert {problem.code for problem in cal.problems} == {"saturation", "no_dark"}
+    assert cal.estimates["dark_variance"] is None
+    assert cal.estimates["multiplicative"].value == pytest.approx(1.3e-3, rel=0.15)
+
+
+@pytest.mark.parametrize("share", [1e-4, 1e-2])
+def test_spikes(rng, clean, share):
+    check(clean.readings + 5 * (rng.random(clean.readings.shape) < share), clean.dark, "outliers")
+
+
+def test_a_glitch_on_all_channels_at_once(clean):
+    y = clean.readings.copy()
+    y[[3, 7, 11], [50, 0, 299]] += 2
+    check(y, clean.dark, "outliers")
+
+
+def test_spikes_with_two_repeats(rng):
+    measured = recording(rng, LEVELS[:, :1] * np.ones(2000), 2)
+    check(measured.readings + 5 * (rng.random(measured.readings.shape) < 1e-3), measured.dark, "outliers")
+
+
+def test_missing_readings(rng, clean):
+    check(np.where(rng.random(clean.readings.shape) < 0.02, np.nan, clean.readings), clean.dark, "missing")
+
+
+def test_levels_of_unequal_length_are_no_fault(clean):
+    y = clean.readings.copy()
+    y[::2, 120:] = np.nan
+    check(y, clean.dark)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_dead_channel(rng, clean, noisy):
+    y, dark = clean.readings.copy(), clean.dark.copy()
+    y[..., 5], dark[..., 5] = (noisy * 0.002 * rng.standard_normal(each.shape[:-1]) for each in (y, dark))
+    assert "channel 5" in check(y, dark, "dead_channel").problems[0].message
+
+
+def test_noise_under_one_step_is_declared(clean):
+    cal = hn.calibrate(hn.Recording(np.round(clean.readings * 4), dark=np.round(clean.dark * 4)))
+    assert "quantization" in {problem.code for problem in cal.problems}
+    assert cal.estimates["dark_variance"] is None
+
+
+def test_fine_steps_are_no_fault(clean):
+    check(np.round(clean.readings * 1000) / 1000, np.round(clean.dark * 1000) / 1000)
+
+
+def test_settling(clean):
+    steps = np.diff(LEVELS, axis=0, prepend=0)[:, None]
+    cal = check(clean.readings - steps * np.exp(-np.arange(1, 301) / 5)[:, None], clean.dark, "not_settled")
+    assert cal.noise.settle_readings == pytest.approx(5, rel=0.15)
+
+
+def test_a_range_that_switches_is_a_poor_fit(rng, clean):
+    switched = (LEVELS > 0.3) & (LEVELS < 0.5)
+    y = clean.readings + 0.03 * switched[:, None] * rng.standard_normal(clean.readings.shape)
+    assert [problem.code for problem in hn.calibrate(hn.Recording(y, dark=clean.dark)).problems] == ["poor_fit"]
+
+
+def test_photon_counts_are_shot_noise(rng):
+    cal = hn.calibrate(
+        hn.Recording(rng.poisson(4 + 200 * LEVELS[:, None], (20, 200, 16)), dark=rng.poisson(4, (200, 16)))
+    )
+    assert cal.estimates["shot"].value == pytest.approx(1, rel=0.05)
+    assert not cal.problems
