@@ -5,7 +5,8 @@ import sys
 from timing import print_table
 
 from hwnoise.io.mnist import load_mnist
-from hwnoise.studies.papers.cnn import POOLS, clean_accuracy, trained_cnn
+from hwnoise.studies.classifiers import clean_accuracy
+from hwnoise.studies.papers.cnn import POOLS, trained_cnn
 
 if __name__ == "__main__":
     digits, rows = load_mnist(*sys.argv[1:2]), []

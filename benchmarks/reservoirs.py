@@ -36,7 +36,7 @@ def peer_seconds(esn, series):
     weights = esn.weights.T.tocsr() if sparse else np.ascontiguousarray(esn.weights.T)
     for_jax = jax.experimental.sparse.BCOO.from_scipy_sparse(weights) if sparse else jax.numpy.asarray(weights)
     for nodes, matrix in ((reservoirpy.nodes, weights), (reservoirpy.jax.nodes, for_jax)):
-        node = nodes.Reservoir(W=matrix, Win=esn.input_weights.T, bias=0.0, lr=esn.leak, dtype=np.float32)
+        node = nodes.Reservoir(esn.neurons, W=matrix, Win=esn.input_weights.T, bias=0.0, lr=esn.leak, dtype=np.float32)
         yield best_seconds(lambda node=node: np.asarray(node.run(series[:, None])), 2)
 
 

@@ -10,7 +10,7 @@ from timing import best_seconds, print_table
 
 import hwnoise as hn
 from hwnoise.io.mnist import mnist_sample
-from hwnoise.networks.training_weights import random_conv2d, random_dense
+from hwnoise.networks import random_conv2d, random_dense
 from hwnoise.studies import KINDS
 
 D = 0.01

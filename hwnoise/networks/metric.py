@@ -1,6 +1,5 @@
 """The metric network: a nearest-exemplar classifier as three layers of neurons, with weights that are computed."""
 
-import math
 from typing import Literal, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray, IntArray, Seed, finite_ar
 from hwnoise.core.errors import InputError
 from hwnoise.networks.activations import Sigmoid, Threshold
 from hwnoise.networks.layers import Analog, Dense, Flatten
-from hwnoise.networks.network import Network, network_of
+from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import checked_labels
 
 Form = Literal["sigmoid", "threshold"]
@@ -65,21 +64,20 @@ class Exemplars:
         return cls(pictures[chosen], classes[chosen], level=level)
 
     def added(self, images: ArrayLike, labels: ArrayLike) -> Self:
-        """These exemplars, followed by further ones, whose classes may be new."""
+        """These exemplars and further ones, whose classes may be new. Their `network` keeps all earlier weights."""
         more, classes, _ = _checked(images, labels, self.level)
         if more.shape[1:] != self.images.shape[1:]:
             raise InputError(f"the exemplars have {self.images.shape[1:]} pixels, not {more.shape[1:]}")
         return type(self)(np.concatenate([self.images, more]), np.append(self.labels, classes), level=self.level)
 
-    def network(self, form: Form = "sigmoid", *, keep: Network | None = None) -> Network:
+    def network(self, form: Form = "sigmoid") -> Network:
         """One analog neuron for each ordered pair of exemplars, which fires if the first is nearer; one for each
         exemplar, which fires if that won all its pairs; and one output for each class, the sum of its exemplars.
-
-        `keep` is the network, trained or not, from before exemplars were `added`. Its weights stay as they are.
         """
         if form not in ("sigmoid", "threshold"):
             raise InputError(f"form must be 'sigmoid' or 'threshold', not {form!r}")
         count, (tables, constants) = len(self.labels), self._distances.parameters.values()
+        classes = self.labels.max() + 1
         # In this order a new exemplar's pairs come after all earlier ones.
         later, earlier = np.tril_indices(count, -1)
         first, second = np.column_stack([earlier, later]).ravel(), np.column_stack([later, earlier]).ravel()
@@ -90,10 +88,8 @@ class Exemplars:
         dense = [
             Dense((tables[:, second] - tables[:, first]) / _UNIT, margins / _UNIT),
             Dense(np.eye(count, dtype=np.float32)[first], np.full(count, -needed, np.float32)),
-            Dense(np.eye(self.labels.max() + 1, dtype=np.float32)[self.labels], np.zeros(self.labels.max() + 1, "f")),
+            Dense(np.eye(classes, dtype=np.float32)[self.labels], np.zeros(classes, np.float32)),
         ]
-        if keep is not None:
-            _overlay(dense, network_of(keep))
         fire = Sigmoid() if form == "sigmoid" else Threshold()
         return Network([Flatten(), Threshold(self.level), dense[0], fire, Analog(), dense[1], fire, Analog(), dense[2]])
 
@@ -135,20 +131,3 @@ def _improved(chosen: NDArray[np.intp], distances: FloatArray, classes: IntArray
         taken = distances[rivals] < distances[others[nearest], np.arange(len(truth))]
         chosen[slot] = rivals[np.argmax(taken @ gain_if_taken)]
     return chosen
-
-
-def _overlay(computed: list[Dense], keep: Network) -> None:
-    """Write the weights of `keep` over the leading corners of `computed`."""
-    kept = [layer for layer in keep.layers if isinstance(layer, Dense)]
-    count = kept[1].w.shape[1] if len(kept) == 3 else math.inf
-    pixels, (total, classes) = len(computed[0].w), computed[2].w.shape
-    if count > total or kept[0].w.shape != (pixels, count * (count - 1)) or kept[2].w.shape[1] > classes:
-        raise InputError(f"keep must be the metric network of the first of these exemplars, not {keep}")
-    # Training raises the outputs' scale, and a new exemplar would go unheard.
-    computed[2].w[...] *= np.ptp(kept[2].w, axis=1).mean() or 1.0
-    # Each old exemplar has one more pair to win for each new one.
-    for new, old, further_wins in zip(computed, kept, (0, total - count, 0), strict=True):
-        inputs, outputs = old.w.shape
-        new.w[:inputs, :outputs] = old.w
-        assert new.b is not None
-        new.b[:outputs] = (0.0 if old.b is None else old.b) - further_wins

@@ -68,7 +68,8 @@ def similarity_network(references: ArrayLike, depth: int = 3, *, n: int = 20) ->
 
     The first layer stores the references. Each further one stores the responses of the layer before it to them.
     """
-    stored, layers = finite_array(references, "references", ["reference", "component"]).astype(np.float64), []
+    stored: FloatArray = finite_array(references, "references", ["reference", "component"]).astype(np.float64)
+    layers: list[Layer] = []
     if whole_number(depth, "depth") > MAX_DEPTH or len(stored) > MAX_REFERENCES:
         raise InputError(f"the limits are a depth of {MAX_DEPTH} and {MAX_REFERENCES:,} references")
     for _ in range(depth):

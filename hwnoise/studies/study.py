@@ -42,7 +42,7 @@ class Setup:
 
     def cautions(self, shortened: str) -> list[Notice]:
         """What a reader must know first: how a quick run was `shortened`, and any doubts about the calibration."""
-        notices = [] if self.full else [Notice("Quick run.", f"{shortened} Use --full to compare with the paper.")]
+        notices = [] if self.full else [Notice("Quick run.", f"{shortened} Use --full for the whole experiment.")]
         problems = self.calibration.problems if isinstance(self.calibration, Calibration) else ()
         return notices + [Notice(f"Calibration: {problem.code}.", problem.message) for problem in problems]
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hwnoise.core.estimate import Estimate
 from hwnoise.io.mnist import CREDIT, Mnist
 
 
@@ -23,6 +24,10 @@ def percent(over_seeds: ArrayLike) -> str:
     spread = f" ± {np.ptp(finite) / 2:.1f}" if finite.size > 1 else ""
     failed = f" ({values.size - finite.size} diverged)" if finite.size < values.size else ""
     return f"{finite.mean():.1f}{spread}{failed}"
+
+
+def percent_interval(estimate: Estimate) -> str:
+    return f"{percent(estimate.value)} ({percent(estimate.low)} to {percent(estimate.high)})"
 
 
 def listed(over_seeds: ArrayLike) -> list[float | str]:

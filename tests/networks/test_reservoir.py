@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import hwnoise as hn
+from hwnoise.networks import load_reservoir
 from hwnoise.networks.reservoir import EchoStateNetwork, echo, mackey_glass, recurrence
 
 SERIES = mackey_glass(6000)
@@ -236,3 +237,35 @@ def test_each_repeat_has_a_drift_of_its_own(fitted):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(hn.InputError, match=message):
         call(EchoStateNetwork(5, rng=0))
+
+
+@pytest.mark.parametrize("density", [1.0, 0.05])
+def test_a_saved_reservoir_forecasts_the_same(density, tmp_path):
+    u, noise, path = mackey_glass(321), hn.NoiseModel(additive_uncorrelated=1e-6), tmp_path / "esn.npz"
+    fresh = hn.EchoStateNetwork(60, density=density, leak=0.7, bias=0.1, recirculate=False, rng=0)
+    fresh.save(path)
+    fitted = load_reservoir(path).fit(u[:300], u[1:301])
+    fitted.save(path)
+    expected, found = (
+        esn.open_loop(u[300:], noise, rng=1) for esn in (fresh.fit(u[:300], u[1:301]), load_reservoir(path))
+    )
+    assert np.array_equal(found.outputs, expected.outputs)
+    assert found.spread == expected.spread
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"format": "other"}, "not an echo state network"),
+        ({"format_version": 2}, "format version 2"),
+        ({"state": np.zeros(3)}, "damaged"),
+        ({"leak": 7.0}, "damaged.*leak"),
+        ({"readout.w": np.zeros((60, 1))}, "'readout.b' is missing"),
+    ],
+)
+def test_a_damaged_reservoir_file_names_the_cause(damage, message, tmp_path):
+    hn.EchoStateNetwork(60, density=0.05, rng=0).save(tmp_path / "esn.npz")
+    with np.load(tmp_path / "esn.npz") as file:
+        np.savez(tmp_path / "damaged.npz", **{**file, **damage})
+    with pytest.raises(hn.FileError, match=message):
+        load_reservoir(tmp_path / "damaged.npz")

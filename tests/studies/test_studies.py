@@ -54,7 +54,7 @@ def test_cnn_study(cli, calibration, few_digits, tmp_path):
     weak, strong = (record(found["accuracy"], kind=KINDS[0], network="max pooling", intensity=at) for at in (0.01, 0.5))
     assert weak["simulated"] > strong["simulated"] + 0.1
     for each in found["calibration"].values():
-        assert each["predicted"] == pytest.approx(each["simulated"], abs=0.05)
+        assert each["low"] < each["simulated"] < each["high"] < each["clean"]
 
 
 def test_training_study(cli, calibration, tmp_path):
@@ -93,6 +93,35 @@ def test_esn_study(cli, calibration, monkeypatch, tmp_path):
     assert each["closed_trained_clean"] == found["calibration"]["open_trained_clean"] == "lost"
 
 
+def test_linear_study(cli, calibration, few_digits, tmp_path):
+    found = cli("study", "linear", "--calibration", calibration, "--out", tmp_path, "--json").json
+    assert_is_a_clean_report(tmp_path / "linear.html", 4)
+    pca, best, widest = found["emulator"].values()
+    assert best["power"] == pytest.approx(pca["power"])
+    assert widest["measured"] < best["measured"] < pca["measured"]
+    for each in (pca, best, widest):
+        assert each["measured"] == pytest.approx(each["predicted"], rel=0.015)
+    assert found["vanishing_noise"][-1]["best"] < 1e-3 * found["vanishing_noise"][0]["best"]
+    assert found["calibration"]["PCA"]["measured"] is None
+    assert "has no response" in (tmp_path / "linear.html").read_text(encoding="utf-8")
+
+
+def test_metric_study(cli, calibration, few_digits, tmp_path):
+    found = cli("study", "metric", "--calibration", calibration, "--out", tmp_path, "--json").json
+    assert_is_a_clean_report(tmp_path / "metric.html", 2)
+    assert found["untrained"]["sigmoids"] > max(found["untrained"]["random_exemplars"])
+    assert found["trained"]["random"]["accuracy"][0] < 0.3 < found["trained"]["random"]["accuracy"][-1]
+    assert found["calibration"]["thresholds"]["high"] < found["untrained"]["thresholds"]
+
+
+def test_similarity_study(cli, calibration, tmp_path):
+    found = cli("study", "similarity", "--calibration", calibration, "--out", tmp_path, "--json").json
+    assert_is_a_clean_report(tmp_path / "similarity.html", 2)
+    assert found["examples"]["Figure 11"]["S3"] == pytest.approx(0.2504, abs=5e-5)
+    weak, strong = (record(found["recognition"], depth=3, level=level) for level in (0.05, 0.25))
+    assert record(found["calibration"], depth=3, level=0.25)["high"] < strong["low"] < strong["high"] < weak["low"]
+
+
 def test_cnn_with_max_pooling_nears_the_papers_accuracy_in_three_epochs(data, monkeypatch):
     digits = load_mnist(data / "mnist")
     monkeypatch.setattr(cnn, "train", functools.partial(hn.train, epochs=3))
@@ -102,7 +131,7 @@ def test_cnn_with_max_pooling_nears_the_papers_accuracy_in_three_epochs(data, mo
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["laser"], "the studies are cnn, esn, training"),
+        (["laser"], "the studies are cnn, esn, linear, metric"),
         (["cnn", "--mnist", "absent"], "cannot read the folder absent"),
         (["esn", "--calibration", "absent.json"], "absent.json"),
         (["esn", "--seed", "-1"], "seed must be at least 0"),

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.errors import InputError
 from hwnoise.networks.layers import Analog, Dense
+from hwnoise.networks.linear.matrices import covariance, largest_eigenpairs, square
 from hwnoise.networks.network import Network
 
-_ROUNDING = 1e-5  # relative; covariances are often computed in float32
 _QUIETEST = 1e-16  # of the loudest noise or signal; with none at all, any gain above zero would be best
 
 
@@ -30,7 +30,7 @@ class LinearCode:
 
     def __post_init__(self) -> None:
         encoder = finite_array(self.encoder, "encoder", ["input", "channel"]).astype(np.float64)
-        signal, noise = _covariance(self.signal, "signal"), _covariance(self.noise, "noise")
+        signal, noise = covariance(self.signal, "signal"), covariance(self.noise, "noise")
         mean = np.zeros(len(encoder)) if self.mean is None else finite_array(self.mean, "mean", ["input"])
         if encoder.shape != (len(signal), len(noise)) or len(mean) != len(signal):
             raise InputError(
@@ -99,27 +99,25 @@ def best_code(
     signal: ArrayLike, noise: ArrayLike, *, power: float | None = None, weight: float | None = None
 ) -> LinearCode:
     """The code with the least error under a bound on its `power` or on its `weight`, for the covariances S and R."""
-    covariance = _covariance(noise, "noise")
-    return Components(signal, len(covariance)).best(covariance, power, weight)
+    checked = covariance(noise, "noise")
+    return Components(signal, len(checked)).best(checked, power, weight)
 
 
 def pca_code(
     signal: ArrayLike, noise: ArrayLike, *, power: float | None = None, weight: float | None = None
 ) -> LinearCode:
     """One principal component on each channel, with one gain for all that meets the bound, and the best decoder."""
-    covariance = _covariance(noise, "noise")
-    return Components(signal, len(covariance)).plain(covariance, power, weight)
+    checked = covariance(noise, "noise")
+    return Components(signal, len(checked)).plain(checked, power, weight)
 
 
 class Components:
     """The principal components of `signal` that `channels` can carry, largest first."""
 
     def __init__(self, signal: ArrayLike, channels: int) -> None:
-        from scipy.linalg import eigh
-
-        self._signal, self._channels = _covariance(signal, "signal"), channels
-        inputs = len(self._signal)
-        variances, axes = eigh(self._signal, subset_by_index=(max(inputs - channels, 0), inputs - 1))
+        # The code that is built from it checks the rest.
+        self._signal, self._channels = square(signal, "signal"), channels
+        variances, axes = largest_eigenpairs(self._signal, min(channels, len(self._signal)))
         if not variances[-1] > 0:
             raise InputError("the signal does not vary, so there is nothing to encode")
         present = np.flatnonzero(variances > 1e-14 * variances[-1])[::-1]
@@ -157,16 +155,3 @@ class Components:
             gains[0] = 1.0
         gains *= budget / (costs @ gains)
         return LinearCode((self._axes * np.sqrt(gains)) @ quiet_axes[:, : len(costs)].T, self._signal, noise)
-
-
-def _covariance(values: ArrayLike, name: str) -> FloatArray:
-    from scipy.linalg.lapack import dpotrf
-
-    matrix = finite_array(values, f"the {name} covariance", ["row", "column"]).astype(np.float64, copy=False)
-    if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"the {name} covariance must be square, not of shape {matrix.shape}")
-    slack = _ROUNDING * max(np.abs(matrix.diagonal()).sum(), 1e-300)
-    lifted = matrix + slack * np.eye(len(matrix))
-    if np.abs(matrix - matrix.T).max() > slack or dpotrf(lifted.T, overwrite_a=True, clean=False)[1]:
-        raise InputError(f"the {name} covariance must be symmetric, with no negative eigenvalue")
-    return matrix

@@ -39,7 +39,8 @@ def load_reservoir(path: PathLike) -> EchoStateNetwork:
         raise FileError(f"{path} is not an echo state network: write one with EchoStateNetwork.save")
     try:
         require_version(path, "reservoir", arrays["format_version"].item(), _FORMAT_VERSION)
-        state, weights = finite_array(arrays["state"], "state", ["neuron"]), arrays["weights"]
+        state = finite_array(arrays["state"], "state", ["neuron"])
+        weights: Any = arrays["weights"]
         if "places" in arrays:
             weights = coo_array((weights, tuple(arrays["places"])), shape=(len(state), len(state)))
         options: dict[str, Any] = {

@@ -7,13 +7,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from hwnoise.core import Calibration, NoiseModel
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.io.mnist import Mnist
-from hwnoise.networks import Analog, Flatten, MaxPool, MeanPool, Network, place, predict, simulate, weight_statistics
+from hwnoise.networks import (
+    Analog,
+    Flatten,
+    MaxPool,
+    MeanPool,
+    Network,
+    predict,
+    random_conv2d,
+    random_dense,
+    simulate,
+    weight_statistics,
+)
 from hwnoise.networks.training import train
-from hwnoise.networks.training_weights import random_conv2d, random_dense
 from hwnoise.report.page import Plot, Section, Table
+from hwnoise.studies.classifiers import Networks, clean_accuracy, under_calibration
 from hwnoise.studies.points import KINDS, Point
 from hwnoise.studies.study import Findings, Setup
 from hwnoise.studies.wording import describe_digits, percent, spoken
@@ -30,8 +40,10 @@ _PAPER_STATISTICS = {_PLAIN: (0.125, 1.435, 248298.924, 4850.66), "no pooling 2"
 _INTENSITY, _REPEATS, _ACCURACY_REPEATS = 1e-3, 100, 20
 _STRONG = (0.01, 0.1, 0.5)
 _QUICK_IMAGES, _PLOTTED_IMAGES = 400, 200
-
-Networks = Mapping[str, Network]
+_BIASED_MAXIMUM = (
+    "Variance is not the whole cost. The largest of four noisy neurons lies above their clean value, so under "
+    "uncorrelated noise max pooling also shifts the outputs' means."
+)
 
 
 def trained_cnn(name: str, digits: Mnist, seed: int, progress: bool | None = None) -> Network:
@@ -40,10 +52,6 @@ def trained_cnn(name: str, digits: Mnist, seed: int, progress: bool | None = Non
     readout = random_dense(845 if pool else 3380, 10, rng=rng)
     net = Network([random_conv2d(1, 5, 3, rng=rng), Analog(), *pool, Flatten(), readout])
     return train(net, digits.train_images, digits.train_labels, rng=rng, progress=progress)
-
-
-def clean_accuracy(net: Network, images: FloatArray, labels: IntArray) -> float:
-    return float(np.mean(net(images).argmax(axis=1) == labels))
 
 
 def study(setup: Setup) -> Findings:
@@ -66,7 +74,7 @@ def study(setup: Setup) -> Findings:
         Section("Method", [*cautions, method, describe_digits(digits)]),
         Section("Accuracy without noise", [_clean_table(clean)]),
         Section("Output variance", [_variance_table(found), *_differences(found, strong)]),
-        Section("Accuracy under noise", [_accuracy_table(strong)]),
+        Section("Accuracy under noise", [_accuracy_table(strong), _BIASED_MAXIMUM]),
         Section("Statistics of the readout's weights", _statistics(nets)),
         *(Section(f"{spoken(kind).capitalize()} noise", _plots(found, kind)) for kind in KINDS),
     ]
@@ -76,9 +84,10 @@ def study(setup: Setup) -> Findings:
         "accuracy": _records(strong[["simulated"]]),
         "weight_statistics": {name: weight_statistics(net).table().tolist() for name, net in nets.items()},
     }
-    if setup.calibration is not None:
-        placed = {name: place(net, digits.train_images, setup.calibration) for name, net in nets.items()}
-        section, numbers["calibration"] = _calibrated(placed, images, labels, setup.calibration, setup.seed)
+    if (noise := setup.calibration) is not None:
+        section, numbers["calibration"] = under_calibration(
+            nets, noise, digits.train_images, images, labels, setup.seed
+        )
         sections.insert(1, section)
     return Findings("Noise in convolutional networks", sections, numbers)
 
@@ -111,7 +120,7 @@ def _clean_table(clean: Mapping[str, list[float]]) -> Table:
     rows = []
     for name, (on_train, on_test) in clean.items():
         paper_train, paper_test = _PAPER_ACCURACY[name]
-        gap = f"{100 * on_test - paper_test:+.1f}"
+        gap = f"{100 * on_test - paper_test:+z.1f}"
         rows.append([name, percent(on_train), f"{paper_train:.1f}", percent(on_test), f"{paper_test:.1f}", gap])
     return Table("In percent.", ["Network", "Training set", "Paper", "Test set", "Paper", "Difference"], rows)
 
@@ -194,20 +203,3 @@ def _plots(found: xr.Dataset, kind: str) -> list[Plot]:
 
     caption = "simulated points and equation 6 as lines, coloured by output."
     return [Plot(f"{network.capitalize()}: {caption}", functools.partial(draw, network)) for network in POOLS]
-
-
-def _calibrated(
-    nets: Networks, images: FloatArray, labels: IntArray, noise: NoiseModel | Calibration, seed: int
-) -> tuple[Section, Any]:
-    rows, numbers = [], {}
-    for name, net in nets.items():
-        predicted = predict(net, images, noise).accuracy(labels)
-        simulated = simulate(net, images, noise, _ACCURACY_REPEATS, rng=seed)
-        value = simulated.accuracy(labels).value
-        interval = f"{percent(predicted.value)} ({percent(predicted.low)} to {percent(predicted.high)})"
-        clean = percent(clean_accuracy(net, images, labels))
-        rows.append([name, clean, interval, percent(value), f"{100 * simulated.clipped:.2g}"])
-        numbers[name] = {"predicted": predicted.value, "low": predicted.low, "high": predicted.high, "simulated": value}
-    header = ["Network", "Without noise", "Predicted (95%)", "Simulated", "Values clipped"]
-    table = Table("Accuracy in percent, with the 3,380 neurons placed on the device's span and channels.", header, rows)
-    return Section("Under your calibration", [table]), numbers

@@ -74,7 +74,8 @@ def study(setup: Setup) -> Findings:
     )
     unstable = (
         "With all input weights equal, the closed loop of a readout fitted without noise is unstable on many "
-        "reservoirs, even when no noise is added. Where it is lost there, its loss under noise says nothing of noise."
+        "reservoirs, even when no noise is added: rounding alone then sets the repeats apart. Where it is lost there, "
+        "its loss under noise says nothing of noise."
     )
     each = [[f"reservoir {seed}", *map(_cell, _scores(quiet.sel(seed=seed))[::2])] for seed in quiet["seed"].values]
     sections = [
@@ -124,6 +125,7 @@ def _table(found: xr.Dataset, where: str) -> Table:
 
 def _beside_paper(found: xr.Dataset, unfed: xr.Dataset) -> list[str | Table]:
     rows, unlike = [], []
+    lasts: dict[str, list[str]] = {"more": [], "less": []}
     for kind, (helps, *lost_from) in _PAPER.items():
         medians = [results["rmse"].sel(kind=kind).median(["seed", "repeat"]) for results in (found, unfed)]
         gains = [float(np.divide(*median.sel(intensity=_IN_TABLE).values[:2])) for median in medians]
@@ -132,14 +134,17 @@ def _beside_paper(found: xr.Dataset, unfed: xr.Dataset) -> list[str | Table]:
         paper = " / ".join(f"{at:.0e}" for at in lost_from)
         rows.append([spoken(kind), *(f"{gain:.3g}×" for gain in gains), "large" if helps else "none", lost, paper])
         if (gains[0] > 2) != helps:
-            unlike.insert(
-                0,
+            unlike.append(
                 f"Under {spoken(kind)} noise the paper finds {'a' if helps else 'no'} gain in the open loop. Ours is "
                 f"{gains[0]:.3g}× where the noise recirculates, and {gains[1]:.3g}× where it does not.",
             )
         if (first := min(ours[1], default=np.inf)) != lost_from[1]:
-            when = "later than the paper's, or never" if first > lost_from[1] else "earlier than the paper's"
-            unlike.append(f"Trained with {spoken(kind)} noise, our closed loop passes {_PAPER_LOST} {when}.")
+            lasts["more" if first > lost_from[1] else "less"].append(spoken(kind))
+    unlike += [
+        f"Trained with noise, our closed loop stands {how} of it than the paper's for these kinds: {', '.join(kinds)}."
+        for how, kinds in lasts.items()
+        if kinds
+    ]
     header = ["Noise", "Gain", "Gain, not recirculating", "Paper", "Lost from D", "Paper"]
     caption = (
         f"Gain: how many times noisy training lowers the open loop's error at D = {_IN_TABLE:g}. Lost from: the lowest "

@@ -8,9 +8,8 @@ import xarray as xr
 
 from hwnoise.core import Calibration, NoiseModel
 from hwnoise.io.mnist import Mnist
-from hwnoise.networks import Analog, Network, Sigmoid, place, simulate, train
+from hwnoise.networks import Analog, Network, Sigmoid, place, random_dense, simulate, train
 from hwnoise.networks.training import Epoch
-from hwnoise.networks.training_weights import random_dense
 from hwnoise.report.page import Plot, Section, Table
 from hwnoise.studies.points import KINDS, Point, with_intensity
 from hwnoise.studies.study import Findings, Setup
