@@ -10,9 +10,9 @@ import numpy as np
 from hwnoise.calibration.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit, normalized
 from hwnoise.calibration.fit.model import power
-from hwnoise.calibration.fit.signal_error import relative_error
+from hwnoise.calibration.fit.signal_error import private_curve
 from hwnoise.calibration.levels import Levels
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray
 
 _LEAST_EFFECT = 0.1
 
@@ -29,12 +29,14 @@ class Misfit:
 def worst_misfit(fit: Fit, levels: Levels, inflation: FloatArray) -> Misfit | None:
     """The clearest miss of 10% or more that chance does not explain. `inflation` widens each term's variance."""
     cells, private = fit.cells, len(fit.model.private)
-    # The mean of a burst is noisy too, and all its channels share a part of that error.
-    blur = (relative_error(fit) + fit.model.gain_variance / np.median(cells.repeats)) * 4
-    shift, gain = _without_each(fit.scores, fit.informations)
+    free = fit.model.variances > 0  # a term at zero cannot go lower to explain a miss
+    blur = _mean_error(fit, levels)
+    bursts = len(cells.bursts)
+    burst_blur = np.bincount(levels.where[0], blur, bursts) / np.maximum(np.bincount(levels.where[0], None, bursts), 1)
+    shift, gain = _without_each(fit.scores, fit.informations, free)
     excess = fit.scores + np.einsum("bjk,bk->bj", fit.informations, shift)
     variance = np.einsum("bjj->bj", fit.informations + fit.informations @ gain @ fit.informations) * inflation
-    ratios, surprise = _surprise(excess, variance, fit.expected, blur)
+    ratios, surprise = _surprise(excess, variance, fit.expected, burst_blur[:, None])
     burst, term = np.unravel_index(np.argmax(surprise), surprise.shape)
     candidates = [(surprise[burst, term], Misfit(float(ratios[burst, term]), burst=int(burst), shared=term >= private))]
     trials = surprise.size + levels.count
@@ -44,17 +46,29 @@ def worst_misfit(fit: Fit, levels: Levels, inflation: FloatArray) -> Misfit | No
         deviation = fit.ratio[levels.where] - 1.0
         sums = np.array([levels.sum(slope) for slope in slopes]).T / 2
         scores = np.array([levels.sum(slope * deviation) for slope in slopes]).T / 2
-        shift, gain = _without_each(scores, np.array([[levels.sum(a * b) for a in slopes] for b in slopes]).T / 2)
+        informations = np.array([[levels.sum(a * b) for a in slopes] for b in slopes]).T / 2
+        shift, gain = _without_each(scores, informations, free[:private])
         excess = levels.sum(deviation) / 2 + np.einsum("lj,lj->l", sums, shift)
         variance = levels.dof / 2 + np.einsum("lj,ljk,lk->l", sums, gain, sums)
         # Given all the others, few channels have nearly the same residual.
         crowding = 1 + 2 / cells.channels + 4 * fit.model.gain_variance
-        ratios, surprise = _surprise(excess, variance * crowding * inflation[:private].max(), levels.dof / 2, blur)
+        variance *= crowding * inflation[:private].max()
+        ratios, surprise = _surprise(excess, variance, levels.dof / 2, levels.sum(blur) / levels.dof)
         level = int(np.argmax(surprise))
         signal = float(levels.mean(np.abs(cells.signal))[level])
         candidates.append((surprise[level], Misfit(float(ratios[level]), signal=signal)))
     clearest, misfit = max(candidates, key=lambda candidate: candidate[0])
     return misfit if clearest > rarest(2 * trials, 2e-3) else None
+
+
+def _mean_error(fit: Fit, levels: Levels) -> FloatArray:
+    """The squared relative error of each sampled cell's modelled variance that comes from the noise in its mean."""
+    additive, shot, multiplicative = private_curve(fit.model)
+    cells, rows = fit.cells, levels.where[0]
+    x = np.abs(cells.signal[levels.where])
+    slope = (shot + 2 * multiplicative * x) / (additive + shot * x + multiplicative * x**2 + cells.jitter[rows, 0])
+    # Twice the mean's own error: the dark level is as noisy.
+    return np.asarray(2 * slope**2 * fit.total_variance[levels.where] / cells.repeats[rows] * ~cells.is_dark[rows])
 
 
 def _slopes(fit: Fit, levels: Levels) -> list[FloatArray]:
@@ -67,19 +81,24 @@ def _slopes(fit: Fit, levels: Levels) -> list[FloatArray]:
     return slopes
 
 
-def _without_each(scores: FloatArray, informations: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _without_each(scores: FloatArray, informations: FloatArray, free: BoolArray) -> tuple[FloatArray, FloatArray]:
     """For each part of the data: how far the fit falls without it, and the covariance of that fit."""
+    informations = informations * np.outer(free, free)
     matrix, scale = normalized(informations.sum(axis=0))
     scales = np.outer(scale, scale)
-    covariance = np.linalg.inv(matrix - informations / scales + 1e-9 * np.eye(len(scale))) / scales
+    covariance = (
+        np.linalg.inv(matrix - informations / scales + 1e-9 * np.eye(len(scale))) / scales * np.outer(free, free)
+    )
     return np.einsum("gjk,gk->gj", covariance, scores - scores.sum(axis=0)), covariance
 
 
 def _surprise(
-    excess: FloatArray, variance: FloatArray, expected: FloatArray, blur: float
+    excess: FloatArray, variance: FloatArray, expected: FloatArray, blur: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     seen = (expected > 0) & (variance > 0)
     expected = np.where(seen, expected, 1.0)
     ratios = np.maximum(1 + seen * excess / expected, 0.0)
     dof = 2 / (np.where(seen, variance, 1.0) / expected**2 + blur)
-    return ratios, np.abs(sigmas(ratios, dof)) * (np.abs(ratios - 1) > _LEAST_EFFECT) * (dof > 4)
+    # The error of a prediction is Gaussian and that of a variance is skewed, so a miss must be unlikely under both.
+    surprise = np.minimum(np.abs(sigmas(ratios, dof)), np.abs(ratios - 1) * np.sqrt(dof / 2))
+    return ratios, surprise * (np.abs(ratios - 1) > _LEAST_EFFECT) * (dof > 4)

@@ -15,7 +15,7 @@ _NODES, _POINTS = 48, 192
 _LEAST_CHANNELS = 32
 
 
-def _curve(model: Model) -> tuple[float, float, float]:
+def private_curve(model: Model) -> tuple[float, float, float]:
     """The private variance is about additive + shot |x| + multiplicative x²."""
     return (
         model.variance_at(model.private_index("additive")),
@@ -26,7 +26,7 @@ def _curve(model: Model) -> tuple[float, float, float]:
 
 def relative_error(fit: Fit) -> float:
     """The mean squared error of a cell's standard deviation, as the model gives it from the cell's noisy mean."""
-    cells, (additive, shot, multiplicative) = fit.cells, _curve(fit.model)
+    cells, (additive, shot, multiplicative) = fit.cells, private_curve(fit.model)
     stride = max(1, cells.channels // 256)
     x, usable = (
         np.abs(cells.signal[:, ::stride]),
@@ -57,7 +57,7 @@ def deconvolved(fit: Fit) -> Fit:
     points = np.array([np.quantile(measured[row, cells.usable[row]], levels) for row in rows])
     dark_share = 1 / cells.repeats[cells.is_dark].min() if cells.is_dark.any() else 0.0
     for _ in range(6):
-        additive, shot, multiplicative = _curve(fit.model)
+        additive, shot, multiplicative = private_curve(fit.model)
         nodes = points[:, np.linspace(0, _POINTS, _NODES).astype(np.int64)]
         error = (additive + shot * np.abs(nodes) + multiplicative * nodes**2) / cells.repeats[rows, None]
         error += cells.jitter[rows] + _dark_error(fit, dark_share * additive)
@@ -139,7 +139,7 @@ def corrected_variances(fit: Fit) -> FloatArray:
 def shared_error_covariance(fit: Fit) -> FloatArray:
     """What the shared noise left in each burst's mean, and in the dark level, adds to the covariance of the variances."""
     cells, model = fit.cells, fit.model
-    _, shot, multiplicative = _curve(model)
+    _, shot, multiplicative = private_curve(model)
     count = len(model.private)
     from_gain, from_offset = np.zeros((2, len(cells.bursts), len(model.variances)))
     for rows in model.chunks(cells):

@@ -10,7 +10,7 @@ from hwnoise.calibration.response.crosstalk import find_crosstalk
 from hwnoise.calibration.response.feeds import find_feeds
 from hwnoise.calibration.response.polynomials import Polynomials, polynomial_basis
 from hwnoise.core.arrays import FloatArray, IntArray
-from hwnoise.core.noise import NoiseModel, common_span
+from hwnoise.core.noise import NoiseModel
 from hwnoise.core.response import Linear, Table
 
 _MOST_TERMS = 10
@@ -99,8 +99,8 @@ def fit_response(fit: Fit) -> Response | None:
     in_order = drive.shape[1] == cells.channels and np.array_equal(feeds, np.arange(cells.channels))
     path = NoiseModel(feeds=None if in_order else feeds, response=curve, gain=gain, crosstalk=crosstalk)
     ends = np.clip(curve.branch(), lowest, highest)
-    reach = path.mix(np.sort(curve(ends) * (1.0 if gain is None else gain), axis=0))[:, live]
-    return Response(path.replace(span=common_span(reach[0], reach[1])), drive.shape[1])
+    reach = curve(ends) * (1.0 if gain is None else gain) * usable.any(axis=0)
+    return Response(path.replace(span=path.span_within(reach)), drive.shape[1])
 
 
 def _table(coefficients: FloatArray, lowest: FloatArray, highest: FloatArray, points: int, *, common: bool) -> Table:

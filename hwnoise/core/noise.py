@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from hwnoise.core.arrays import FloatArray, IntArray, finite_array
 from hwnoise.core.drift import Drift
@@ -17,6 +17,7 @@ Term = Literal[
     "additive_uncorrelated", "additive_correlated", "multiplicative_uncorrelated", "multiplicative_correlated", "shot"
 ]
 TERMS: tuple[Term, ...] = get_args(Term)
+MOST_CHANNELS = 1 << 28
 _PROFILES = ("additive_profile", "multiplicative_profile", "shot_profile")
 
 
@@ -70,7 +71,7 @@ class NoiseModel(Settings):
     """The lowest and the highest reading, dark offset included."""
     adc_bits: Annotated[int, Field(ge=1, le=32)] | None = None
 
-    channels: PositiveInt | None = None
+    channels: Annotated[int, Field(ge=1, le=MOST_CHANNELS)] | None = None
     span: tuple[float, float] | None = None
     """The signals above dark that every channel can reach. None: the model acts on activations as they are."""
 
@@ -228,14 +229,37 @@ class NoiseModel(Settings):
         if self.span:
             return self.replace(channels=channels)
         ends = self.response(self.response.branch()) * (1.0 if self.gain is None else self.gain)
-        ends = self.mix(np.sort(np.broadcast_to(ends, (2, channels)), axis=0))
+        return self.replace(channels=channels, span=self.span_within(np.broadcast_to(ends, (2, channels))))
+
+    def span_within(self, ends: FloatArray) -> tuple[float, float] | None:
+        """The range in which any pattern can be reached, if each channel's own signal lies between `ends` (2, channel).
+
+        With crosstalk that is narrower than the range of even patterns: a channel beside a bright one is never dark.
+        """
+        own = np.sort(ends, axis=0)
+        reach = self.mix(own)
+        if self.crosstalk is not None and (live := own[1] > own[0]).any():
+            # The sums of the positive and of the negative entries in each row of the inverse.
+            net = self.unmix(np.ones(live.size))
+            if self.crosstalk.ndim:
+                gross = np.abs(self.unmix(np.eye(live.size))).sum(axis=0)
+            else:
+                gross = NoiseModel(crosstalk=-np.abs(self.crosstalk)).unmix(np.ones(live.size))
+            plus, minus = (gross + net)[live] / 2, (gross - net)[live] / 2
+            if np.all((plus > minus) & (minus > -1e-9)):
+                low, high = reach[0].min(), reach[1].max()
+                for _ in range(50):
+                    low = ((own[0, live] + minus * high) / plus).max()
+                    high = ((own[1, live] + minus * low) / plus).min()
+                if high - low > np.ptp(reach) / 10:
+                    reach = np.where(live, [[low], [high]], 0.0)
         if self.clip:
             dark = 0.0 if self.dark_offset is None else self.dark_offset
-            ends = np.clip(ends, self.clip[0] - dark, self.clip[1] - dark)
-        return self.replace(channels=channels, span=common_span(ends[0], ends[1]))
+            reach = np.clip(reach, self.clip[0] - dark, self.clip[1] - dark)
+        return _common_span(reach[0], reach[1])
 
 
-def common_span(lows: FloatArray, highs: FloatArray) -> tuple[float, float] | None:
+def _common_span(lows: FloatArray, highs: FloatArray) -> tuple[float, float] | None:
     """The range within every live channel's own; or, where they have none in common, the range around them all."""
     live = highs > lows
     if not live.any():

@@ -112,3 +112,11 @@ def test_photon_counts_are_shot_noise(rng):
     )
     assert cal.estimates["shot"].value == pytest.approx(1, rel=0.05)
     assert not cal.problems
+
+
+def test_a_variance_that_bends_down_is_not_passed(rng, clean):
+    y = clean.readings + 0.1 * np.sqrt(LEVELS * (1 - LEVELS))[:, None] * rng.standard_normal(clean.readings.shape)
+    assert {problem.code for problem in hn.calibrate(hn.Recording(y, dark=clean.dark)).problems} & {
+        "poor_fit",
+        "saturation",
+    }
