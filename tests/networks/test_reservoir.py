@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 import hwnoise as hn
 from hwnoise.networks import load_reservoir
 from hwnoise.networks.reservoir import EchoStateNetwork, echo, mackey_glass, recurrence
+from hwnoise.networks.reservoir.sparse_product import sparse_product
 
 SERIES = mackey_glass(6000)
 FOUR = hn.NoiseModel(
@@ -269,3 +270,13 @@ def test_a_damaged_reservoir_file_names_the_cause(damage, message, tmp_path):
         np.savez(tmp_path / "damaged.npz", **{**file, **damage})
     with pytest.raises(hn.FileError, match=message):
         load_reservoir(tmp_path / "damaged.npz")
+
+
+@given(st.integers(1, 40), st.integers(1, 30), st.integers(1, 5), st.sampled_from([0.0, 0.1, 1.0]))
+def test_sparse_product_matches_scipy(rows, neurons, further, density):
+    rng = np.random.default_rng(0)
+    matrix = scipy.sparse.random(neurons + further, neurons, density, "csc", np.float32, random_state=rng)
+    fed = rng.standard_normal((rows, neurons + further), np.float32)
+    columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+    found = sparse_product(fed[:, :neurons].copy(), fed[:, neurons:].copy(), *columns)
+    assert_allclose(found, fed @ matrix, atol=1e-5)

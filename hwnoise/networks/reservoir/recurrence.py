@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
+from hwnoise.networks.reservoir.sparse_product import sparse_product
 from hwnoise.networks.reservoir.weights import Weights
 
 Rows: TypeAlias = NDArray[np.float32]
@@ -35,17 +36,20 @@ class Recurrence:
         self._dense = isinstance(weights, np.ndarray)
         # The inputs and a constant 1 ride beside the state, so that a step is one product.
         parts: list[Any] = [weights, input_weights, bias[None]]
-        self._matrix: Any = np.vstack(parts) if self._dense else csr_array(vstack([csr_array(p) for p in parts]).T)
+        if self._dense:
+            self._matrix: Any = np.vstack(parts)
+        else:
+            columns = vstack([csr_array(part) for part in parts]).tocsc()
+            self._matrix = columns.indptr.astype(np.int64), columns.indices.astype(np.int64), columns.data.astype("f")
 
     @np.errstate(over="ignore", invalid="ignore")  # `require_finite` names the cause
     def step(self, state: Rows, inputs: Rows, neurons: Sequence[Neurons], first_row: int, out: Rows) -> Rows:
         """Write what the neurons put out to `out`, and give the next state. `inputs` is (..., row, input)."""
-        settings, rows, width = state.shape
-        fed = np.empty((settings * rows, width + inputs.shape[-1] + 1), np.float32, "C" if self._dense else "F")
-        fed[:, :width], fed[:, -1] = state.reshape(-1, width), 1
-        fed[:, width:-1] = np.broadcast_to(inputs, (settings, rows, inputs.shape[-1])).reshape(len(fed), -1)
-        summed = fed @ self._matrix if self._dense else (self._matrix @ fed.T).T
-        following: Rows = np.ascontiguousarray(np.tanh(summed, out=summed)).reshape(state.shape)
+        further = np.ones((*state.shape[:2], inputs.shape[-1] + 1), np.float32)
+        further[..., :-1] = inputs
+        fed = [np.ascontiguousarray(part).reshape(-1, part.shape[2]) for part in (state, further)]
+        summed = np.hstack(fed) @ self._matrix if self._dense else sparse_product(*fed, *self._matrix)
+        following: Rows = np.tanh(summed, out=summed).reshape(state.shape)
         if self._leak != 1:
             following *= self._leak
             following += (1 - self._leak) * state
