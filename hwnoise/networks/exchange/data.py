@@ -39,6 +39,13 @@ class Samples:
     targets: FloatArray | None = None
     """The wanted outputs (sample, output) of a regression."""
 
+    def thinned(self, count: int | None) -> "Samples":
+        """At most this many, evenly spaced, since data sets are often sorted by class."""
+        if count is None or count >= len(self.x):
+            return self
+        chosen = np.arange(count) * len(self.x) // count
+        return Samples(**{name: values[chosen] for name, values in vars(self).items() if values is not None})
+
 
 def read_samples(path: PathLike, net: Network) -> Samples:
     """An `.npz` data set, in the shape that the network takes."""

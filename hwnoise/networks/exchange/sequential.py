@@ -28,18 +28,23 @@ def read_sequential(model: Any, analog: Names) -> Network:
         modules.pop()
     marked = False
     for name, module in modules:
-        marker = getattr(module, "analog", None)  # the modules of hwnoise.torch have one
-        marker = marker if isinstance(marker, Analog) else None
+        hooks = [_marker(hook) for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())]
+        marker = _marker(module) or next(iter(hooks), None)
         marked |= marker is not None
         try:
-            if module._forward_hooks or module._forward_pre_hooks:
+            if None in hooks:
                 raise InputError("it has a hook, which may change what it computes")
-            if marker is None and _kind(module) not in _NO_EFFECT:
+            if _marker(module) is None and _kind(module) not in _NO_EFFECT:
                 chain.add(_layer(module))
         except InputError as error:
             raise InputError(f"module {name}, {type(module).__name__}: {error}") from None
         chain.reached([name], marker)
     return chain.network(mark_hidden=not marked)
+
+
+def _marker(part: Any) -> Analog | None:
+    """The modules and hooks of hwnoise.torch hold one."""
+    return marker if isinstance(marker := getattr(part, "analog", None), Analog) else None
 
 
 def _kind(module: Any) -> str | None:

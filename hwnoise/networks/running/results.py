@@ -2,15 +2,16 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.recording import Recording
-from hwnoise.networks.analog import AnalogStep
+from hwnoise.io.atomic import PathLike
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import Distribution, Outputs
 from hwnoise.networks.placement import Placement
@@ -44,7 +45,7 @@ class Errors:
     @property
     def shared_rms(self) -> float:
         """Of the mean over a tile, which correlated noise dominates."""
-        return math.sqrt(np.mean(self._tile_means**2))
+        return math.sqrt(np.mean(self.tile_means**2))
 
     @property
     def channel_mean(self) -> FloatArray:
@@ -55,7 +56,7 @@ class Errors:
         return np.sqrt(self._by_channel(np.mean(self.values**2, axis=(0, 1))))
 
     @functools.cached_property
-    def _tile_means(self) -> FloatArray:
+    def tile_means(self) -> FloatArray:
         starts = np.arange(self.placement.tiles) * self.placement.channels
         return np.asarray(np.add.reduceat(self.values, starts, axis=2) / np.bincount(self.placement.tile_of))
 
@@ -89,8 +90,7 @@ class LayerRun:
     def predicted(self) -> Errors:
         """The same rows, sampled from the model."""
         asked, repeats = self.measured.asked, self.measured.values.shape[1]
-        model = AnalogStep(self.step.layer, asked.shape[1], self.step.noise, rng=self.index)
-        return self._errors(asked, model.forward(asked, 0, repeats=repeats).outputs)
+        return self._errors(asked, self.step.model.forward(asked, 0, repeats=repeats).outputs)
 
     def _errors(self, asked: FloatArray, outputs: FloatArray) -> Errors:
         return Errors(asked, outputs.reshape(len(asked), -1, asked.shape[1]) - asked[:, None], self.step.placement)
@@ -100,7 +100,7 @@ class LayerRun:
         """False if the mean square error, or its shared part, is over 10% from the model's and beyond chance."""
         pairs = [(self.measured.values, self.predicted.values)]
         if self.step.noise.split_known:
-            pairs.append((self.measured._tile_means, self.predicted._tile_means))
+            pairs.append((self.measured.tile_means, self.predicted.tile_means))
         rounding = (1e-6 * np.ptp(self.step.placement.range or 0.0)) ** 2
         for measured, predicted in pairs:
             ours, theirs = (np.mean(errors**2, axis=2).ravel() for errors in (measured, predicted))
@@ -125,7 +125,7 @@ class Run(Outputs):
         layers: list[LayerRun],
         repeats: int,
     ) -> None:
-        super().__init__(distribution)
+        super().__init__(replace(distribution, method="measured"))
         self.network, self.inputs, self.calibration = network, inputs, calibration
         self.layers, self.repeats = tuple(layers), repeats
 
@@ -133,3 +133,9 @@ class Run(Outputs):
     def predicted(self) -> Outputs:
         """`predict` for the same samples and the same placement."""
         return predict(self.network, self.inputs, self.calibration)
+
+    def report(self, path: PathLike, labels: ArrayLike | None = None, *, targets: ArrayLike | None = None) -> None:
+        """Write one HTML page with measured beside predicted. `targets` are the wanted outputs of a regression."""
+        from hwnoise.report.run import write_run_report
+
+        write_run_report(self, path, labels, targets)

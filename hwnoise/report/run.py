@@ -1,0 +1,192 @@
+"""The report of a run: measured beside predicted, at the outputs and for each analog layer."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hwnoise.core.estimate import Estimate
+from hwnoise.io.atomic import PathLike
+from hwnoise.networks import Outputs, Run
+from hwnoise.networks.outputs import checked_labels, percent
+from hwnoise.networks.running.results import Errors, LayerRun
+from hwnoise.report.page import Notice, Plot, Section, Table, write_page
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DOTS, _LEVELS = 600, 12
+_CLIPPING_SHOWN = 1e-4
+_LAYER_FIGURES = {"rms": "Rms error", "noise_rms": "Rms noise", "shared_rms": "Rms error of a tile's mean"}
+
+
+@dataclass(frozen=True)
+class OutputFigures:
+    accuracy: Estimate | None
+    rms_error: float
+    """Against the outputs without noise."""
+    variance: float | None
+    """The mean over samples and outputs."""
+    target_rms_error: float | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The numbers that the terminal, JSON and the page share."""
+
+    run: Run
+    clean_accuracy: float | None
+    measured: OutputFigures
+    predicted: OutputFigures
+
+    @classmethod
+    def of(cls, run: Run, labels: ArrayLike | None, targets: ArrayLike | None) -> "Summary":
+        clean = run.network(run.inputs).reshape(run.mean.shape)
+
+        def figures(outputs: Outputs) -> OutputFigures:
+            return OutputFigures(
+                None if labels is None else outputs.accuracy(labels),
+                outputs.rms_error(clean),
+                None if outputs is run and run.repeats == 1 else float(outputs.variance.mean()),
+                None if targets is None else outputs.rms_error(targets),
+            )
+
+        ideal = None if labels is None else float(np.mean(clean.argmax(axis=1) == checked_labels(labels, *clean.shape)))
+        return cls(run, ideal, figures(run), figures(run.predicted))
+
+    def table(self) -> Table:
+        rows, both = [], (self.measured, self.predicted)
+        if self.clean_accuracy is not None:
+            name = f"Accuracy of one shot ({100 * self.clean_accuracy:.2f} % without noise)"
+            rows.append([name, *(str(percent(each.accuracy)) for each in both if each.accuracy)])
+        if self.measured.target_rms_error is not None:
+            rows.append(["Rms error against the targets", *(_number(each.target_rms_error) for each in both)])
+        rows.append(["Rms error against the outputs without noise", *(_number(each.rms_error) for each in both)])
+        rows.append(["Mean variance of the outputs", *(_number(each.variance) for each in both)])
+        for layer in self.run.layers:
+            rows += [
+                [f"Layer {layer.index}: {name.lower()}", *(_number(getattr(each, key)) for each in _both(layer))]
+                for key, name in _LAYER_FIGURES.items()
+            ]
+        caption = (
+            f"{len(self.run.mean):,} samples, {self.run.repeats:,} repeats each. Intervals are 95%. A layer's error is "
+            "what came back less what was asked of it, in units of its activations; noise is the part that varies."
+        )
+        return Table(caption, ["", "Measured", "Predicted"], rows)
+
+    def notices(self) -> list[Notice]:
+        notices = [Notice(f"Layer {each.index} parts.", _cause(each)) for each in self.run.layers if not each.agrees]
+        if not notices:
+            text = "Each analog layer's mean square error is as predicted, within 10% and chance."
+            notices.append(Notice("The device follows its calibration.", text, good=True))
+        if self.run.clipped >= _CLIPPING_SHOWN:
+            text = f"{self.run.clipped:.2%} of the analog values were out of the device's reach or range."
+            notices.append(Notice("Clipping.", text))
+        if self.virtual:
+            notices.append(Notice("Virtual.", "No hardware made these readings."))
+        return notices
+
+    @property
+    def virtual(self) -> bool:
+        snapshot = self.run.layers[0].recording.snapshot
+        return bool(snapshot and snapshot.virtual)
+
+
+def layer_figures(errors: Errors) -> dict[str, float | None]:
+    return {key: getattr(errors, key) for key in _LAYER_FIGURES}
+
+
+def _both(layer: LayerRun) -> tuple[Errors, Errors]:
+    return layer.measured, layer.predicted
+
+
+def _number(value: float | None) -> str:
+    return "needs repeats" if value is None else f"{value:.3g}"
+
+
+def _cause(layer: LayerRun) -> str:
+    ours, theirs = _both(layer)
+    text = f"Its rms error is {ours.rms:.3g}, against {theirs.rms:.3g} predicted; that of a tile's mean is "
+    text += f"{ours.shared_rms:.3g}, against {theirs.shared_rms:.3g}. "
+    if ours.noise_rms is None or theirs.noise_rms is None:
+        return text + "Calibrate again."
+    if abs(ours.noise_rms**2 - theirs.noise_rms**2) < abs(ours.rms**2 - theirs.rms**2) / 2:
+        return text + (
+            "Most of the difference is the same in each repeat, as from a gain, an offset or crosstalk that the "
+            "calibration lacks. Calibrate again, or train through the device."
+        )
+    return text + "The noise itself differs. Calibrate again."
+
+
+def write_run_report(run: Run, path: PathLike, labels: ArrayLike | None, targets: ArrayLike | None) -> None:
+    summary = Summary.of(run, labels, targets)
+    sections = [Section("Measured beside predicted", [*summary.notices(), summary.table(), *_output_plots(run)])]
+    sections += [_layer_section(layer) for layer in run.layers]
+    write_page(path, "A network through a device", [*sections, _provenance(run)])
+
+
+def _output_plots(run: Run) -> list[Plot]:
+    def plot(name: str, predicted: ArrayLike, measured: ArrayLike) -> Plot:
+        def draw(ax: "Axes") -> None:
+            dots = np.random.default_rng(0).permutation(run.mean.size)[:_DOTS]
+            x, y = np.ravel(predicted)[dots], np.ravel(measured)[dots]
+            ax.plot(x, y, ".", markersize=3)
+            ax.plot(*[[min(x.min(), y.min()), max(x.max(), y.max())]] * 2, color="#555555", linewidth=1)
+            ax.set(xlabel=f"predicted {name}", ylabel=f"measured {name}")
+
+        return Plot(f"The {name} of single outputs. Few repeats scatter the dots about the line.", draw)
+
+    plots = [plot("mean", run.predicted.mean, run.mean)]
+    if run.repeats > 1:
+        plots.append(plot("standard deviation", np.sqrt(run.predicted.variance), np.sqrt(run.variance)))
+    return plots
+
+
+def _layer_section(layer: LayerRun) -> Section:
+    placement = layer.step.placement
+    assert placement.range is not None
+    low, high = placement.range
+
+    def by_channel(ax: "Axes") -> None:
+        for errors, style, name in zip(_both(layer), ("o", "_"), ("measured", "predicted"), strict=True):
+            channels = np.sort(np.argsort(-layer.measured.channel_rms)[:_DOTS])
+            ax.plot(channels, errors.channel_mean[channels], style, markersize=5, label=f"mean, {name}")
+            ax.plot(channels, errors.channel_rms[channels], style, markersize=5, label=f"rms, {name}")
+        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.set(xlabel="channel", ylabel="error")
+        ax.legend()
+
+    def by_level(ax: "Axes") -> None:
+        for errors, style, name in zip(_both(layer), ("o", "-"), ("measured", "predicted"), strict=True):
+            level = np.clip((errors.asked.ravel() - low) / (high - low) * _LEVELS, 0, _LEVELS - 1).astype(np.int64)
+            counts = np.bincount(level)
+            parts = errors.asked, errors.values.mean(axis=1), np.mean(errors.values**2, axis=1)
+            asked, mean, square = (np.bincount(level, part.ravel())[counts > 0] / counts[counts > 0] for part in parts)
+            ax.plot(asked, mean, style, label=f"mean, {name}")
+            ax.plot(asked, np.sqrt(square), style, label=f"rms, {name}")
+        ax.set(xlabel="activation asked for", ylabel="error")
+        ax.legend()
+
+    shown = f" Of more than {_DOTS} channels, those with the largest errors." * (placement.channels > _DOTS)
+    return Section(
+        f"Layer {layer.index}",
+        [
+            f"{placement.neurons:,} neurons in {placement.tiles:,} × {placement.channels:,} channels. Activations from "
+            f"{low:.3g} to {high:.3g} fill the span. {layer.clipped:.2%} of the values were clipped.",
+            Plot(
+                "The error of each channel. A mean away from its prediction is an offset or a gain." + shown, by_channel
+            ),
+            Plot("The error at each level. A bent or tilted mean is a response that has changed.", by_level),
+        ],
+    )
+
+
+def _provenance(run: Run) -> Section:
+    recording = run.layers[0].recording
+    rows = [["Network", repr(run.network)], ["Started (UTC)", recording.started_utc]]
+    for name, value in (("Unit", recording.units), ("Bandwidth (Hz)", recording.bandwidth_hz)):
+        rows += [[name, str(value)]] if value else []
+    instruments = recording.snapshot.instruments if recording.snapshot else ()
+    rows += [[part.driver, part.identity or "no identity"] for part in instruments]
+    return Section("Provenance", [Table("", ["", ""], rows)])
