@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from hwnoise.cli.output import JsonFlag, print_json
+from hwnoise.cli.output import JsonFlag, check_target, print_json
 from hwnoise.cli.reading import reads_recordings
 from hwnoise.core.calibration import Calibration
-from hwnoise.core.errors import FileError, InputError
+from hwnoise.core.errors import InputError
 from hwnoise.core.recording import Recording
 
 
@@ -27,8 +27,8 @@ def command(
     """Estimate the noise in recordings of one device."""
     from hwnoise.calibration import calibrate
 
-    _check_target(out, (".json",))
-    _check_target(report, (".html", ".htm"))
+    check_target(out, (".json",))
+    check_target(report, (".html", ".htm"))
     effect = _effect(network, data, reported=bool(report or export))
     cal = calibrate(recordings, absent=[term for terms in absent or () for term in terms.split(",")])
     if out:
@@ -54,12 +54,6 @@ def summary(cal: Calibration) -> dict[str, Any]:
         "notes": cal.provenance.notes,
         "virtual": bool(cal.provenance.snapshot and cal.provenance.snapshot.virtual),
     }
-
-
-def _check_target(path: Path | None, suffixes: tuple[str, ...]) -> None:
-    """A slip such as `-o run.nc` must not cost the recording."""
-    if path and path.is_file() and path.suffix.lower() not in suffixes:
-        raise FileError(f"{path} exists and is not a {suffixes[0]} file, so it is not replaced: choose another name")
 
 
 def _effect(network: Path | None, data: Path | None, *, reported: bool) -> dict[str, Any]:
