@@ -42,8 +42,8 @@ def study(setup: Setup) -> Findings:
     method = (
         f"After “Noisy Linear Networks”. An encoder takes an image's 784 pixels to {_CHANNELS} noisy neurons, and the "
         "best linear decoder restores it. The error is the squared error summed over the pixels. The power is the "
-        "variance summed over the neurons, where -1..1 fills the device's span. The paper's text, as far as we have "
-        "it, gives the decoder and no figures; the best encoder is our own derivation."
+        "variance summed over the neurons, where -1..1 fills the device's span. The part of the paper that we "
+        "have gives the decoder and no figures; the best encoder is our own derivation."
     )
     terms = ", ".join(f"{spoken(name)} {value:g}" for name, value in _DEVICE if isinstance(value, float) and value)
     emulated = f"The emulator has these D: {terms}. It is calibrated first, and the codes know only the calibration."
