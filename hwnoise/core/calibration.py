@@ -80,7 +80,7 @@ class Calibration(Settings):
         labels: ArrayLike | None = None,
         export: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Write one self-contained HTML page. The folder `export` gets its figures as SVG and PDF, its tables as CSV."""
+        """Write one self-contained HTML page. The folder `export` gets figures as SVG and PDF, tables as CSV."""
         from hwnoise.report.calibration import write_report
 
         write_report(self, path, network=network, inputs=inputs, labels=labels, export=export)

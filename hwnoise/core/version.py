@@ -1,1 +1,1 @@
-VERSION = "0.1.0"
+VERSION = __version__ = "0.1.0"
