@@ -45,7 +45,7 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
     totals_only = first.channels == 1 or not first.simultaneous
     fit, screened = screen(bursts_of(recordings), _private(slots) if totals_only else slots, first.interval_s)
     cells = fit.cells
-    if not totals_only and cells.usable.any(axis=0).sum() < 2:
+    if not totals_only and cells.live.sum() < 2:
         totals_only, fit = True, first_fit(cells, _private(slots))
     sample = Sample(cells)
     if screened.unresolved_share == 1 or not cells.variance[cells.usable].any():

@@ -50,7 +50,7 @@ class Burst:
         dtype = np.float32 if np.can_cast(self.readings.dtype, np.float32) else np.float64
         first = 0
         for stored in self.stored_blocks():
-            block = np.ascontiguousarray(stored, dtype)
+            block: NDArray[Any] = np.ascontiguousarray(stored, dtype)
             if self.patch:
                 inside = (first <= self.patch.repeats) & (self.patch.repeats < first + len(block))
                 block = block.copy()

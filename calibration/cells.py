@@ -85,6 +85,11 @@ class Cells:
         return np.array([burst.is_dark for burst in self.bursts])
 
     @cached_property
+    def live(self) -> BoolArray:
+        """The channels that are usable in some burst."""
+        return np.asarray(self.usable.any(axis=0))
+
+    @cached_property
     def jitter(self) -> FloatArray:
         """A tiny variance (burst, 1) added to both model and data, so that a term can be exactly zero."""
         typical = np.einsum("bc,bc->b", self.variance, self.usable) / np.maximum(self.usable.sum(axis=1), 1)
@@ -96,7 +101,7 @@ class Cells:
 
     def some_channels(self, values: int) -> IntArray:
         """Usable channels, spread evenly, that hold about this many readings."""
-        live = np.flatnonzero(self.usable.any(axis=0))
+        live = np.flatnonzero(self.live)
         count = int(np.clip(values // self.repeats.sum(), 8, None))
         return live if count >= live.size else live[np.linspace(0, live.size - 1, count).astype(np.int64)]
 
@@ -109,10 +114,10 @@ class Cells:
         return Cells(bursts, **{name: a.take(channels, axis=1) for name, a in arrays.items() if a is not None})
 
     def scatter_times(self, rows: slice, vectors: FloatArray) -> tuple[list[FloatArray], FloatArray]:
-        """For vectors (burst, column, channel): each burst's projections (repeat, column), and its covariance times them."""
+        """For vectors (burst, column, channel): each burst's projections (repeat, column), and scatter times them."""
         bursts, mean, usable = self.bursts[rows], self.mean[rows], self.usable[rows]
         vectors = np.ascontiguousarray(vectors)
-        series = [np.empty((len(burst), vectors.shape[1])) for burst in bursts]
+        series: list[FloatArray] = [np.empty((len(burst), vectors.shape[1])) for burst in bursts]
         products = np.zeros_like(vectors)
 
         def apply(index: int, burst: Burst) -> None:

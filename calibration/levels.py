@@ -26,7 +26,7 @@ class Levels:
 
     def sum(self, values: FloatArray) -> FloatArray:
         """Of values already picked by `where`, each counted once for each degree of freedom."""
-        return np.bincount(self._level, self._dof * values, self.count)
+        return np.asarray(np.bincount(self._level, self._dof * values, self.count))
 
     def mean(self, values: FloatArray, *, squared: bool = False) -> FloatArray:
         return self.sum(values[self.where] ** (1 + squared)) / self.dof
@@ -41,6 +41,6 @@ class Levels:
         # Shared noise averages out over bursts, but not over their channels.
         bursts = len(fit.cells.bursts)
         shared = 1 - fit.private_share[self.where]
-        by_burst = np.bincount(self._level * bursts + self.where[0], self._dof * shared, self.count * bursts)
-        by_burst = by_burst.reshape(self.count, bursts) / self.dof[:, None]
+        sums = np.bincount(self._level * bursts + self.where[0], self._dof * shared, self.count * bursts)
+        by_burst = sums.reshape(self.count, bursts) / self.dof[:, None]
         return np.asarray(private + by_burst**2 @ (2 / np.maximum(fit.cells.dof, 1)))

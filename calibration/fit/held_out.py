@@ -38,7 +38,9 @@ def worst_misfit(fit: Fit, levels: Levels, inflation: FloatArray) -> Misfit | No
     variance = np.einsum("bjj->bj", fit.informations + fit.informations @ gain @ fit.informations) * inflation
     ratios, surprise = _surprise(excess, variance, fit.expected, burst_blur[:, None])
     burst, term = np.unravel_index(np.argmax(surprise), surprise.shape)
-    candidates = [(surprise[burst, term], Misfit(float(ratios[burst, term]), burst=int(burst), shared=term >= private))]
+    candidates = [
+        (surprise[burst, term], Misfit(float(ratios[burst, term]), burst=int(burst), shared=int(term) >= private))
+    ]
     trials = surprise.size + levels.count
 
     if private:

@@ -28,10 +28,8 @@ def relative_error(fit: Fit) -> float:
     """The mean squared error of a cell's standard deviation, as the model gives it from the cell's noisy mean."""
     cells, (additive, shot, multiplicative) = fit.cells, private_curve(fit.model)
     stride = max(1, cells.channels // 256)
-    x, usable = (
-        np.abs(cells.signal[:, ::stride]),
-        cells.usable[:, ::stride] & cells.signal[:, ::stride].any(axis=1)[:, None],
-    )
+    x = np.abs(cells.signal[:, ::stride])
+    usable = cells.usable[:, ::stride] & x.any(axis=1, keepdims=True)
     variance = additive + shot * x + multiplicative * x**2 + cells.jitter
     errors = (shot + 2 * multiplicative * x) ** 2 / (4 * variance * cells.repeats[:, None])
     return float(errors[usable].mean()) if usable.any() else 0.0
@@ -137,7 +135,7 @@ def corrected_variances(fit: Fit) -> FloatArray:
 
 
 def shared_error_covariance(fit: Fit) -> FloatArray:
-    """What the shared noise left in each burst's mean, and in the dark level, adds to the covariance of the variances."""
+    """What shared noise, left in each burst's mean and in the dark level, adds to the variances' covariance."""
     cells, model = fit.cells, fit.model
     _, shot, multiplicative = private_curve(model)
     count = len(model.private)

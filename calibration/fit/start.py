@@ -32,7 +32,7 @@ def variance_curve(bases: FloatArray, variance: FloatArray, weight: FloatArray) 
     """Non-negative coefficients of bases (term, point) for variances whose relative errors are 1/√weight."""
     floor = 1e-6 * variance.mean() + np.finfo(np.float64).tiny ** 0.25
     fitted = np.maximum(variance, np.quantile(variance, 0.3)) + floor
-    values = np.zeros(len(bases))
+    values: FloatArray = np.zeros(len(bases))
     for _ in range(3):
         weighted = bases * (weight / fitted**2)
         values = non_negative_step(np.zeros(len(bases)), weighted @ variance, weighted @ bases.T)

@@ -16,7 +16,7 @@ def _unit_columns(values: FloatArray) -> FloatArray:
 def find_feeds(drive: FloatArray, signal: FloatArray, usable: BoolArray) -> IntArray:
     """Each channel's drive. Unless the patterns clearly show otherwise, channels follow the drives in order."""
     drives, channels = drive.shape[1], signal.shape[1]
-    feeds = np.arange(channels) * drives // channels
+    feeds: IntArray = np.arange(channels) * drives // channels
     even = np.ptp(drive, axis=1) == 0
     if (~even).sum() < 2:
         return feeds

@@ -74,7 +74,7 @@ def _no_dark(estimates: Estimates) -> Problem | None:
 def _not_identifiable(estimates: Estimates) -> Problem | None:
     analysis, messages = estimates.analysis, []
     if estimates.unsplit:
-        one = analysis.fit.cells.usable.any(axis=0).sum() < 2
+        one = analysis.fit.cells.live.sum() < 2
         cause = "there is only one channel" if one else "the channels are read in turn"
         messages.append(
             f"Correlated and uncorrelated noise cannot be told apart, since {cause}: only their totals are known. "

@@ -98,7 +98,7 @@ class Estimates:
         if name in self.analysis.bounds:
             return Estimate(0.0, 0.0, float(self.analysis.bounds[name]), self._unit(name))
         weights, variances = self.weights[name], self.variances
-        error = float(np.sqrt(max(weights @ variances.covariance @ weights, 0.0)))
+        error = float(np.sqrt(np.maximum(weights @ variances.covariance @ weights, 0.0)))
         if blur := self._blur(name):
             error *= np.sqrt(1 + 2 * blur.offsets)  # what was taken off for the neighbours is uncertain too
         parts = weights**2 * np.diag(variances.covariance)

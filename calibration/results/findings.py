@@ -74,4 +74,4 @@ def _response(noise: NoiseModel) -> Iterator[str]:
         to, source = np.unravel_index(np.abs(leaks).argmax(), leaks.shape)
         yield f"There is crosstalk. At worst, channel {to} reads {percent(leaks[to, source])} of channel {source}."
     if noise.drive_noise:
-        yield f"The drives have noise of their own (D = {noise.drive_noise:.2g}), which scales with the response's slope."
+        yield f"The drives have noise of their own (D = {noise.drive_noise:.2g}), which scales with the slope."

@@ -41,7 +41,8 @@ def drift_problem(estimates: Estimates, interval_s: float | None) -> Problem | N
 def hum_problem(estimates: Estimates, interval_s: float | None) -> Problem | None:
     model, resolution = estimates.analysis.fit.model, 1 / max(estimates.analysis.sample.stretches.window, 1)
     found = [
-        f"{_frequency(line.cycles_per_reading, interval_s, resolution)} ({percent(line.fraction)} of {_source(model, index)})"
+        f"{_frequency(line.cycles_per_reading, interval_s, resolution)} "
+        f"({percent(line.fraction)} of {_source(model, index)})"
         for index, drift in estimates.analysis.behaviour.drifts.items()
         for line in drift.lines
     ]
@@ -49,8 +50,8 @@ def hum_problem(estimates: Estimates, interval_s: float | None) -> Problem | Non
         return None
     return Problem(
         code="hum",
-        message=f"The spectrum has lines at {listed(found[:4])}. The estimates include them. Break ground loops, shield "
-        "the detectors from room light, or integrate over whole mains periods.",
+        message=f"The spectrum has lines at {listed(found[:4])}. The estimates include them. Break ground loops, "
+        "shield the detectors from room light, or integrate over whole mains periods.",
     )
 
 

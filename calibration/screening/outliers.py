@@ -21,7 +21,7 @@ def _patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArr
     repeats, columns = np.nonzero(wild)
     if not repeats.size:
         return burst
-    parts = [(repeats, channels[columns], centre[columns])]
+    parts: list[tuple[IntArray, IntArray, FloatArray]] = [(repeats, channels[columns], centre[columns])]
     if burst.patch:
         parts.append((burst.patch.repeats, burst.patch.channels, burst.patch.values))
     return replace(burst, patch=Patch(*(np.concatenate(part) for part in zip(*parts, strict=True))))
@@ -36,7 +36,7 @@ def patched_count(bursts: Sequence[Burst], cells: BoolArray | None = None) -> in
 def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
     """The bursts with each cell's few NaN set to its median, and the count of all NaN."""
     filled, count = list(bursts), 0
-    for index in np.flatnonzero(~moments.finite.all(axis=1)):
+    for index in np.flatnonzero(~moments.finite.all(axis=1)).tolist():
         channels = np.flatnonzero(~moments.finite[index])
         values = bursts[index].take(channels)
         missing = np.isnan(values)
@@ -57,7 +57,7 @@ def _tail(fit: Fit, deviates: float, deviation: FloatArray) -> FloatArray:
 
 
 def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
-    """The bursts with each spike set to its cell's median. A spike stands out from its neighbours in time: drift does not."""
+    """The bursts with each spike set to its cell's median. Unlike drift, a spike stands out from the next readings."""
     from scipy.special import ndtr, stdtrit
 
     cells, bursts = fit.cells, list(fit.cells.bursts)

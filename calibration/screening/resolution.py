@@ -62,7 +62,7 @@ def dead_channels(cells: Cells, step: FloatArray) -> BoolArray:
     variance = cells.variance.mean(axis=0)
     dead = (variance == 0) & ~(brightest > darkest)
     if dead.all() or (len(cells.bursts) == 1 and np.median(variance) < np.median(step) ** 2):
-        return np.zeros_like(dead)
+        return np.zeros(cells.channels, bool)
     if lit.sum() >= 3:
         swing, error = brightest - darkest, np.sqrt(variance / cells.repeats.min())
         typical = np.quantile(swing[np.isfinite(swing)], 0.75) if np.isfinite(swing).any() else 0.0

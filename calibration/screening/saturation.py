@@ -43,7 +43,7 @@ def _rail(cells: Cells, moments: Moments, step: FloatArray, extremes: FloatArray
     edge = side * np.where(cells.usable, side * extremes, -np.inf).max(axis=0)
     ties, chance = np.zeros((2, cells.channels))
     noisiest = np.sqrt(cells.variance.max(axis=0))
-    for index in np.flatnonzero(((extremes == edge) & cells.usable).any(axis=1)):
+    for index in np.flatnonzero(((extremes == edge) & cells.usable).any(axis=1)).tolist():
         count = np.zeros(cells.channels, np.int64)
         for _, block in cells.bursts[index].blocks():
             count_equal(block, edge, count)
@@ -121,5 +121,6 @@ def saturation_problem(cells: Cells, saturated: BoolArray, rails: Rails, limit: 
         advice = "Set the range and offset so that the noise fits between the rails"
     return Problem(
         code="saturation",
-        message=f"The detector saturates: {'; '.join(findings)}. {percent(share)} of the readings were left out. {advice}.",
+        message=f"The detector saturates: {'; '.join(findings)}. "
+        f"{percent(share)} of the readings were left out. {advice}.",
     )

@@ -59,7 +59,7 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) ->
         cause = "overloads: choose a wider range" if overloaded.any() else "NaN"
         raise InputError(f"no pattern can be used on any channel, since they all hold {cause}")
     step = resolution.adc_step(cells)
-    dead = resolution.dead_channels(cells, step) & cells.usable.any(axis=0)
+    dead = resolution.dead_channels(cells, step) & cells.live
     cells = cells.without(dead)
     rails = saturation.find_rails(cells, moments, step)
     saturated = overloaded
@@ -173,7 +173,8 @@ def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None
 
 
 def _settling_problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
-    found = f"After each new pattern the signal settles with a time constant of {duration(settling.time_constant, interval_s)}."
+    time_constant = duration(settling.time_constant, interval_s)
+    found = f"After each new pattern the signal settles with a time constant of {time_constant}."
     done = f"The first {dropped} readings of each pattern were left out"
     done += "." if dropped == settling.unsettled else ", which is not enough: the estimates are too high."
     advice = f"Wait at least {duration(settling.unsettled, interval_s)} longer before reading (settle_s)."

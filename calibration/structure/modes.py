@@ -77,10 +77,10 @@ class _Gradient:
         """Block Lanczos. Values (carrier, vector) rise, with vectors (carrier, vector, channel)."""
         channels = self._fit.cells.channels
         if width * steps >= channels:
-            basis = np.tile(np.eye(channels), (len(CARRIERS), 1, 1))
+            basis: FloatArray = np.tile(np.eye(channels), (len(CARRIERS), 1, 1))
             images = self.times(basis)
         else:
-            block = np.random.default_rng(0).standard_normal((len(CARRIERS), width, channels))
+            block: FloatArray = np.random.default_rng(0).standard_normal((len(CARRIERS), width, channels))
             basis = images = np.empty((len(CARRIERS), 0, channels))
             for _ in range(steps):
                 for _ in range(2):

@@ -20,7 +20,8 @@ _SIGMAS = 4.0
 class Offsets:
     """The score and information of the covariance at each offset, for each carrier, on a patch of the grid.
 
-    The score includes the covariance already fitted, so that one solve gives the new one. Arrays end in (row offset, column offset), with zero at the centre.
+    The score includes the covariance already fitted, so that one solve gives the new one.
+    Arrays end in (row offset, column offset), with zero at the centre.
     """
 
     def __init__(self, fit: Fit, grid: tuple[int, int], inflation: float) -> None:
@@ -53,7 +54,8 @@ class Offsets:
             inverse = Inverse(cells, model, rows)
             amplitudes = np.array([amplitude(cells, carrier, rows)[:, patch] for carrier in CARRIERS])
             weight, leak, filters = inverse.weight[:, patch], inverse.leak[..., patch], inverse.filters[..., patch]
-            # With z = Σ⁻¹r and O the covariance already fitted, E[zz'] = Σ⁻¹ + Σ⁻¹OΣ⁻¹. Its low-rank part is leak' partner.
+            # With z = Σ⁻¹r and O the covariance already fitted, E[zz'] = Σ⁻¹ + Σ⁻¹OΣ⁻¹.
+            # Its low-rank part is leak' partner.
             partner = -filters
             if model.stationary:
                 spread = model.stationary_times(cells, rows, inverse.filters)
@@ -72,10 +74,10 @@ class Offsets:
                 )
                 excess = excess + power(amplitudes[:, local, None] * whitened).sum(axis=1)
 
-        wanted = np.ix_(*(np.arange(-more, more + 1) for more in extent))
+        down, across = np.ix_(*(np.arange(-more, more + 1) for more in extent))
         self._centre = extent
-        self._score = fft.irfft2(excess, padded)[(..., *wanted)]
-        self._information = fft.irfft2(information, padded)[(..., *wanted)]
+        self._score = fft.irfft2(excess, padded)[..., down, across]
+        self._information = fft.irfft2(information, padded)[..., down, across]
         self._score[(..., *extent)] = self._information[(..., *extent)] = 0.0
         offsets = np.abs(np.indices(self._score.shape[1:]) - np.reshape(extent, (2, 1, 1)))
         self._ring = np.where((offsets[0] <= self._reach[0]) & (offsets[1] <= self._reach[1]), offsets.max(axis=0), -1)
@@ -91,7 +93,7 @@ class Offsets:
         return float(score[where].sum() / np.sqrt(2 * total * self._inflation)) if total > 0 else 0.0
 
     def evidence(self) -> tuple[Carrier, float] | None:
-        """The carrier, of those not yet in the model, with the clearest covariance; and its χ² over the near offsets."""
+        """Of the carriers not yet in the model, the one with the clearest covariance, and its χ²."""
         best = None
         for index, carrier in enumerate(CARRIERS):
             if carrier in self._model.stationary:

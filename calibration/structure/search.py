@@ -49,7 +49,7 @@ class Search:
     def run(self, fit: Fit) -> Fit:
         """The same `fit` object if nothing is found."""
         start = fit = self.with_profiles(fit)
-        channels = int(fit.cells.usable.any(axis=0).sum())
+        channels = int(fit.cells.live.sum())
         if not self._simultaneous or channels < 3:
             return fit
         for _ in range(_MOST_ROUNDS):
@@ -87,7 +87,7 @@ class Search:
     def _as_groups_if_better(self, fit: Fit, modes: list[Candidate], neighbours_chi_square: float) -> Model | None:
         """Groups of adjacent channels look like neighbours on average. The score test tells which they are."""
         known = set(fit.model.columns)
-        split = as_groups(_with_modes(fit.model, modes), modes[0].column.carrier, fit.cells.usable.any(axis=0))
+        split = as_groups(_with_modes(fit.model, modes), modes[0].column.carrier, fit.cells.live)
         groups = [
             column for column in (split.columns if split else ()) if column.kind == "group" and column not in known
         ]
@@ -115,7 +115,7 @@ class Search:
         return fit
 
     def _with_groups(self, fit: Fit) -> Fit:
-        live = fit.cells.usable.any(axis=0)
+        live = fit.cells.live
         for carrier in CARRIERS:
             if model := as_groups(fit.model, carrier, live):
                 trial = self._pruned(self._polished(fit.cells, model))
@@ -134,7 +134,7 @@ class Search:
         return fit
 
     def _polished(self, cells: Cells, model: Model) -> Fit:
-        """Steps variances, loadings, profiles and neighbours together, with one pass over the readings for each step."""
+        """Steps variances, loadings, profiles and neighbours together, with one pass over the readings a step."""
         previous = -np.inf
         for _ in range(_MOST_STEPS):
             loadings = LoadingStep(model, cells.channels)

@@ -24,7 +24,7 @@ def octaves(longest: int) -> IntArray:
 
 
 def allan_sums(series: FloatArray, factors: IntArray) -> tuple[FloatArray, FloatArray]:
-    """For unbroken series (series, time): sums (series, factor) and counts (factor,) whose ratio is the Allan variance."""
+    """For unbroken series (series, time): sums (series, factor), which over counts (factor,) give Allan variances."""
     series, factors = np.ascontiguousarray(series, np.float64), np.ascontiguousarray(factors, np.int64)
     squares = np.zeros((len(series), factors.size))
     work = series.shape[1] * factors.size // 8

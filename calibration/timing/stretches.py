@@ -31,7 +31,8 @@ class Stretches:
     def __init__(self, bursts: Sequence[Burst]) -> None:
         usual = np.median([len(burst) for burst in bursts])
         self.rows = [index for index, burst in enumerate(bursts) if len(burst) >= max(usual / 2, LEAST_REPEATS)]
-        self._bounds, starts = {}, np.zeros(1)
+        self._bounds = {}
+        starts: FloatArray = np.zeros(1)
         for row in self.rows:
             firsts, times = _stretches(bursts[row])
             if len(bursts[row]) < LEAST_REPEATS * len(firsts):  # uneven rather than broken

@@ -53,7 +53,7 @@ def methods_section(cal: Calibration) -> Section:
         if source.dark_repeats
         else "No dark level was measured.",
         "The intensities maximize the Gaussian likelihood of each pattern's scatter about its own mean, corrected for "
-        "the error of that mean. The 95% intervals come from the Fisher information, with the skew of a χ² distribution.",
+        "the error of that mean. The 95% intervals come from the Fisher information, skewed like a χ² distribution.",
         "Saturated readings were left out." * ("saturation" in codes),
         "Isolated spikes were left out." * ("outliers" in codes),
         "Readings before the signal had settled were left out." * ("not_settled" in codes),
