@@ -1,12 +1,10 @@
 """The public names. Each is loaded on first use."""
 
 from . import benchfile as benchfile
-from . import benchfile.virtual as benchfile.virtual
 from . import calibration as calibration
 from . import core as core
 from . import drivers as drivers
 from . import emulator as emulator
-from . import io as io
 from . import networks as networks
 from . import studies as studies
 from .benchfile import open_device as open_device
@@ -38,6 +36,7 @@ from .core import Saturating as Saturating
 from .core import Snapshot as Snapshot
 from .core import Table as Table
 from .core import Wander as Wander
+from .core.version import __version__ as __version__
 from .drivers import Bench as Bench
 from .drivers import FunctionDetector as FunctionDetector
 from .drivers import FunctionSource as FunctionSource
@@ -69,4 +68,3 @@ from .networks import run as run
 from .networks import simulate as simulate
 from .networks import train as train
 from .studies import sweep as sweep
-from .core.version import __version__ as __version__
