@@ -4,7 +4,6 @@ import numpy as np
 
 from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.levels import Levels
-from hwnoise.calibration.timing.sample import Sample
 from hwnoise.core.evidence import Correlation, Evidence, ResponsePoints, Timing, VarianceCurve
 
 _MATRIX_CHANNELS, _CURVE_CHANNELS, _CURVE_PATTERNS, _FREQUENCIES = 64, 6, 200, 400
@@ -25,7 +24,7 @@ def evidence_of(analysis: Analysis, levels: Levels) -> Evidence:
     return Evidence(
         variance=variance,
         saturated=saturated,
-        correlation=_correlation(analysis.sample) if analysis.resolved and not analysis.totals_only else None,
+        correlation=_correlation(analysis) if analysis.resolved and not analysis.totals_only else None,
         response=_response(analysis),
         settling=screened.settling.remaining if screened.settling else None,
     )
@@ -35,8 +34,12 @@ def _evenly(count: int, most: int) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def _correlation(sample: Sample) -> Correlation:
-    shown = _evenly(sample.channels.size, _MATRIX_CHANNELS)
+def _correlation(analysis: Analysis) -> Correlation:
+    sample = analysis.sample
+    # Readings that were left out would pass for a lack of correlation.
+    counts = analysis.fit.cells.usable[:, sample.channels].sum(axis=0)
+    whole = np.flatnonzero(counts >= 0.9 * np.sort(counts)[-2])
+    shown = whole[_evenly(whole.size, _MATRIX_CHANNELS)]
     series = np.concatenate([deviations[shown] for deviations in sample.deviations], axis=1)
     scatter = series @ series.T
     scale = np.sqrt(np.where(np.diag(scatter) > 0, np.diag(scatter), 1.0))

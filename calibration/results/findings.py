@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hwnoise.calibration.cells import Cells
 from hwnoise.calibration.wording import channel_list, percent
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.response import Table
@@ -12,13 +13,13 @@ from hwnoise.core.structure import Groups, Mode, Neighbours
 _MOST_NAMED = 8
 
 
-def findings_of(noise: NoiseModel, *, has_drive: bool) -> list[str]:
+def findings_of(noise: NoiseModel, cells: Cells, *, has_drive: bool) -> list[str]:
     found = list(_profiles(noise))
     for part in noise.structure:
         kind = "multiplicative" if part.follows_signal else "additive"
         match part:
             case Mode():
-                found.append(_mode(part, kind))
+                found.append(_mode(part, kind, cells))
             case Groups():
                 found += _groups(part, kind)
             case Neighbours():
@@ -39,8 +40,8 @@ def _profiles(noise: NoiseModel) -> Iterator[str]:
             )
 
 
-def _mode(mode: Mode, kind: str) -> str:
-    size = np.abs(mode.loadings)
+def _mode(mode: Mode, kind: str, cells: Cells) -> str:
+    size = np.abs(mode.loadings) * ((np.abs(cells.signal) * cells.usable).max(axis=0) if mode.follows_signal else 1.0)
     strong = np.flatnonzero(size > size.max() / 2)
     signs = ", with opposite signs" if np.ptp(np.sign(mode.loadings[strong])) else ""
     return f"A shared {kind} mode (D = {mode.intensity:.2g}) is strongest on {channel_list(strong)}{signs}."

@@ -22,9 +22,10 @@ def _source(model: Model, index: int) -> str:
 def drift_problem(estimates: Estimates, interval_s: float | None) -> Problem | None:
     model, behaviour = estimates.analysis.fit.model, estimates.analysis.behaviour
     found = []
-    for index, drift in behaviour.drifts.items():
-        if drift.wanders and estimates.variances.values[index]:
-            share = sum(wander.fraction for wander in drift.wanders)
+    shares = {index: sum(wander.fraction for wander in drift.wanders) for index, drift in behaviour.drifts.items()}
+    for index, share in sorted(shares.items(), key=lambda item: -item[1]):
+        if share and estimates.variances.values[index]:
+            drift = behaviour.drifts[index]
             memory = max(drift.wanders, key=lambda wander: wander.fraction).memory_readings
             found.append(f"{percent(share)} of {_source(model, index)}, over about {duration(memory, interval_s)}")
     if not found:

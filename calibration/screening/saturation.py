@@ -122,5 +122,5 @@ def saturation_problem(cells: Cells, saturated: BoolArray, rails: Rails, limit: 
     return Problem(
         code="saturation",
         message=f"The detector saturates: {'; '.join(findings)}. "
-        f"{percent(share)} of the readings were left out. {advice}.",
+        f"So {percent(share)} of the readings were left out. {advice}.",
     )

@@ -94,7 +94,7 @@ class Calibration(Settings):
         lines = [f"PROBLEM {problem.code}: {problem.message}" for problem in self.problems]
         for name, estimate in self.estimates.items():
             split = self.splits.get(name)
-            slow = f"  (slow {split.slow:.2g}, white {split.white:.2g})" if split and split.slow else ""
+            slow = f"  (slow {split.slow:.4g}, white {split.white:.4g})" if split and split.slow else ""
             lines.append(f"{name:<28} {'not identifiable' if estimate is None else estimate}{slow}")
         for name, spread in self.repeatability.items():
             lines.append(f"{name:<28} spread between runs {spread.between:.2g}, within a run {spread.within:.2g}")

@@ -80,7 +80,7 @@ def _estimates(cal: Calibration, truth: NoiseModel | None) -> Table:
         row: list[object] = [name.replace("_", " "), _SYMBOLS.get(name, ""), estimate or "not identifiable"]
         if drifts:
             split = cal.splits.get(name)
-            row += [f"{split.slow:.2g}", f"{split.white:.2g}"] if split else ["", ""]
+            row += [f"{split.slow:.4g}", f"{split.white:.4g}"] if split else ["", ""]
         if truth:
             row.append(f"{_true_values(truth)[name]:.4g}")
         rows.append(row)
@@ -98,10 +98,13 @@ def _true_values(truth: NoiseModel) -> dict[str, float]:
 def _fit(cal: Calibration) -> Section:
     if cal.evidence.variance is None:
         return Section("The fit", [])
+    slow = " The parts include drift too slow to show within a pattern." * any(
+        each.slow for each in cal.splits.values()
+    )
     return Section(
         "The fit",
         [
-            Plot("Variance against mean signal, with the fit and its parts.", partial(plots.variance, cal)),
+            Plot(f"Variance against mean signal, with the fit and its parts.{slow}", partial(plots.variance, cal)),
             Plot("The measured variance over the fitted, with 95% intervals.", partial(plots.residuals, cal)),
         ],
     )
