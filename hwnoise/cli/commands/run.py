@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hwnoise.cli.model_options import AnalogOption, DataOption, NetworkOption
-from hwnoise.cli.output import JsonFlag, print_json
+from hwnoise.cli.output import JsonFlag, check_target, print_json
 from hwnoise.core.device import Device
 from hwnoise.core.errors import DeviceError, FileError
 
@@ -56,7 +56,10 @@ def command(
     if out is None and isinstance(device, Bench) and not resume:
         out = Path(f"run-{datetime.now():%Y%m%d-%H%M%S}.nc")
     files = list(layer_files(out, list(net.analog), resume=resume, overwrite=overwrite).values())
-    _check_targets(files, report, [bench, calibration, network, data])
+    check_target(out, (".nc",))
+    check_target(report, (".html", ".htm"))
+    if report and (report.is_dir() or report.resolve() in [file.resolve() for file in files]):
+        raise FileError(f"{report} is a folder, or will hold the readings: name the report like run.html")
     if isinstance(device, Bench):
         device.before_start = lambda snapshot: require_same_conditions(snapshot, model)
     try:
@@ -72,14 +75,6 @@ def command(
     if report:
         result.report(report, given.labels, targets=given.targets)
         typer.echo(f"wrote {report}", err=as_json)
-
-
-def _check_targets(files: list[Path], report: Path | None, inputs: list[Path]) -> None:
-    taken = {path.resolve() for path in inputs}
-    for path in [*files, *([report] if report else [])]:
-        if path.resolve() in taken or path.is_dir() or (path is report and path.suffix.lower() == ".nc"):
-            raise FileError(f"{path} is a folder, a recording or another file of this run: choose another name")
-        taken.add(path.resolve())
 
 
 def _show(summary: "Summary", files: list[Path], as_json: bool) -> None:

@@ -44,6 +44,9 @@ class OnnxFile:
             raise InputError("it holds no ONNX graph")
         if max(len(graph.node), len(graph.input) // 8, len(graph.initializer) // 8) > MAX_NODES:
             raise InputError(f"its graph is over the limit of {MAX_NODES:,} nodes")
+        sizes = {tensor.name: abs(math.prod(tensor.dims[:9])) for tensor in graph.initializer}
+        if sum(sizes.get(name, 0) for node in graph.node for name in node.input) > MAX_WEIGHTS:
+            raise InputError(f"it is over the limit of {MAX_WEIGHTS:,} weights")
 
     def spend(self, values: int) -> None:
         """Counts weights as they are read, built and folded, since a small file can use one tensor many times."""
