@@ -3,12 +3,14 @@
     python benchmarks/prediction.py [--mnist FOLDER] [variance] [accuracy]
 
 `variance` compares with the closed form, and through max pooling with plain numpy. `accuracy` compares with `simulate`.
+The defaults are small. docs/networks.md gives the options of the long run.
 """
 
 import argparse
 import itertools
 
 import numpy as np
+from scipy.special import ndtri
 from timing import print_table
 
 import hwnoise as hn
@@ -17,6 +19,7 @@ from hwnoise.networks.training_weights import random_conv2d, random_dense
 
 FOUR = ["additive_uncorrelated", "additive_correlated", "multiplicative_uncorrelated", "multiplicative_correlated"]
 KINDS = {term.replace("_", " "): [term] for term in FOUR} | {"all four": FOUR}
+BATCHES = 40
 
 
 def networks():
@@ -64,14 +67,19 @@ def brute_force(net, image, noise, repeats, rng):
     def draw(deviation, *shape):
         return deviation * rng.standard_normal((100, *shape), np.float32) if deviation else 0.0
 
-    outputs = []
-    for _ in range(repeats // 100):
-        noisy = windows * (1 + draw(gain, 1, 1)) * (1 + draw(own_gain, 4, 845))
-        noisy = noisy + draw(offset, 1, 1) + draw(own_offset, 4, 845)
-        outputs.append(noisy.max(axis=1) @ net.layers[-1].w)
-    shots = np.concatenate(outputs, dtype=np.float64)
-    squares = (shots - shots.mean(axis=0)) ** 2
-    return squares.mean(axis=0), squares.std(axis=0) / squares.mean(axis=0) / np.sqrt(len(shots))
+    def stratified(deviation):
+        """The rare shots whose gain is negative can hold most of the variance, so chance must not set their number."""
+        return (deviation * ndtri((rng.permutation(each) + rng.random(each)) / each)).astype(np.float32)
+
+    each, batches = repeats // BATCHES // 100 * 100, []
+    for _ in range(BATCHES):
+        outputs = []
+        for gains, offsets in zip(*(stratified(part).reshape(-1, 100, 1, 1) for part in (gain, offset)), strict=True):
+            noisy = windows * (1 + gains) * (1 + draw(own_gain, 4, 845)) + offsets + draw(own_offset, 4, 845)
+            outputs.append(noisy.max(axis=1) @ net.layers[-1].w)
+        batches.append(np.concatenate(outputs, dtype=np.float64).var(axis=0, ddof=1))
+    variance = np.mean(batches, axis=0)
+    return variance, np.std(batches, axis=0, ddof=1) / np.sqrt(BATCHES) / variance
 
 
 def variance_tables(trained, images, options):
@@ -113,10 +121,10 @@ def main():
     parser.add_argument("parts", nargs="*", default=["variance", "accuracy"])
     parser.add_argument("--mnist", help="a folder with the IDX files; without it the shipped sample is used")
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--images", type=int, default=10_000)
+    parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--repeats", type=int, default=100)
-    parser.add_argument("--reference-images", type=int, default=2)
-    parser.add_argument("--reference-repeats", type=int, default=300_000)
+    parser.add_argument("--reference-images", type=int, default=1)
+    parser.add_argument("--reference-repeats", type=int, default=40_000)
     options = parser.parse_args()
     mnist, done = load_mnist(options.mnist) if options.mnist else mnist_sample(), {}
 

@@ -44,3 +44,26 @@ def fill_neurons(
                     variance = private[0, j] + private[1, j] * squared_gain * x * x + private[2, j] * abs(x)
                     growth = private[1, j] * squared_gain * x + half * private[2, j] * np.sign(x)
                     slopes[shot, j] = one + excess + unit[j] * growth / (np.sqrt(variance) + tiny)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def read_neurons(values: FloatArray, detector: FloatArray, slopes: FloatArray) -> int:
+    """Clips and rounds values (shot, neuron) in place, and counts the clipped ones. Their `slopes`, if any, become 0.
+
+    `detector` holds each neuron's lowest value, its highest, and the converter's step or 0.
+    """
+    lows, highs, steps = detector[0], detector[1], detector[2]
+    clipped, neurons = 0, uint64(values.shape[1])
+    for shot in range(len(values)):
+        row = values[shot]
+        if len(slopes):
+            for j in range(neurons):
+                slopes[shot, j] = slopes[shot, j] if lows[j] <= row[j] <= highs[j] else 0
+        for j in range(neurons):
+            held = min(max(row[j], lows[j]), highs[j])
+            clipped += held != row[j]
+            row[j] = held
+        if steps[0] > 0:
+            for j in range(neurons):
+                row[j] = lows[j] + steps[j] * np.rint((row[j] - lows[j]) / steps[j])
+    return clipped

@@ -76,6 +76,8 @@ class Projection:
         )
         mixed = step.noise.drive_noise or any(follows_signal for follows_signal, _ in step.structure)
         self.values_per_sample = max(len(tiled) * len(rows), tiled.size if mixed else len(products))
+        if step.noise.drive_noise:
+            self.values_per_sample = max(self.values_per_sample, step.placement.channels * outputs)
 
     def _by_tile(self, values: FloatArray) -> FloatArray:
         """(neuron, column) as (tile, channel, column), with zeros for idle channels."""

@@ -2,8 +2,9 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.response import Linear
-from hwnoise.emulator.network_kernels import fill_neurons
-from hwnoise.emulator.sampler import Sampler
+from hwnoise.emulator.network_kernels import fill_neurons, read_neurons
 from hwnoise.emulator.sources import new_key, normals
-from hwnoise.networks.intensities import averaged, held_and_white
+from hwnoise.networks.blocks import cut
+from hwnoise.networks.intensities import Burst
 from hwnoise.networks.layers import Analog
 from hwnoise.networks.placement import Placement
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _NEURON_STREAM, _DRIVE_STREAM, _FIRST_STRUCTURE_STREAM = range(3)
+
+Mixing: TypeAlias = "tuple[bool, csr_array[np.float64]]"
+"""Whether a noise follows the signal, and how its unit sources reach the neurons, as (neuron, source)."""
 
 
 class Passed(NamedTuple):
@@ -35,16 +39,18 @@ class Passed(NamedTuple):
 class AnalogStep:
     """Passes activations through `neurons` physical neurons: placement, tiles, noise and readout.
 
-    It has no state. A row's noise depends on the seed and on the row's shot number alone: drift counts as white noise
-    of the same variance, except among the readings that a layer averages. Steps that are built with equal seeds draw
-    the same Gaussians, whatever their D.
+    It has no state. A row's noise depends on the seed and on the row's shot number alone: drift acts among one row's
+    tiles and averaged readings, but not from row to row. Steps that are built with equal seeds draw the same
+    Gaussians, whatever their D.
     """
 
     def __init__(self, layer: Analog, neurons: int, noise: NoiseModel | Calibration, *, rng: Seed = None) -> None:
         self._layer, self._per_reading = layer, noise_of(noise)
         self.placement = placement = Placement.of(layer, neurons, self._per_reading)
-        self.noise = noise = averaged(self._per_reading, placement.shots)
-        """Of the mean of the layer's readings."""
+        self._burst = Burst(self._per_reading, placement.shots, placement.tiles)
+        noise, self._lasting = self._burst.averaged()
+        self.noise = noise
+        """Of the mean of a tile's readings, less the drift that all tiles share. That is part of `structure`."""
         self.key = new_key(rng)
         self.gain_deviation = math.sqrt(2 * noise.multiplicative_correlated)
         self.offset_deviation = math.sqrt(2 * noise.additive_correlated) / abs(placement.scale)
@@ -53,30 +59,65 @@ class AnalogStep:
         """The three rows of `PrivateVariances` for each neuron, for the signal x = activation + `placement.shift`."""
         self._private: dict[object, FloatArray] = {np.dtype(kind): self.private.astype(kind) for kind in "fd"}
 
-    @functools.cached_property
-    def structure(self) -> list[tuple[bool, "csr_array[np.float64]"]]:
-        """For each part: whether it follows the signal, and its mixing (neuron, source) over all tiles."""
-        parts: list[tuple[bool, Any]] = []
-        for part in self.noise.structure:
-            from scipy.sparse import block_diag, csr_array
+    @property
+    def drift_joins_tiles(self) -> bool:
+        """If so, all pairs of tiles count as equally correlated, which is an approximation."""
+        return self._lasting is not None
 
-            mixing = csr_array(block_diag([part.mixing()] * self.placement.tiles))[: self.placement.neurons]
-            mixing = mixing[:, np.unique(mixing.indices)]
+    @property
+    def tile_noise(self) -> NoiseModel:
+        """All of the noise in the mean of one tile's readings."""
+        return Burst(self._per_reading, self.placement.shots, 1).averaged().own
+
+    @functools.cached_property
+    def structure(self) -> list[Mixing]:
+        """The noise that is shared otherwise than by each tile's gain and offset."""
+        if not self.noise.structure:
+            return self._across_tiles
+        from scipy.sparse import block_diag
+
+        tiles = self.placement.tiles
+        parts = [(part.follows_signal, block_diag([part.mixing()] * tiles)) for part in self.noise.structure]
+        return self._onto_neurons(parts) + self._across_tiles
+
+    @functools.cached_property
+    def _across_tiles(self) -> list[Mixing]:
+        if (noise := self._lasting) is None:
+            return []
+        from scipy.sparse import csr_array, diags_array, vstack
+
+        additive, multiplicative, _ = noise.private_variances(self.placement.channels)
+        ones = np.ones((self.placement.channels, 1))
+        parts = [
+            (False, diags_array(np.sqrt(additive))),
+            (True, diags_array(np.sqrt(multiplicative))),
+            (False, csr_array(math.sqrt(2 * noise.additive_correlated) * ones)),
+            (True, csr_array(math.sqrt(2 * noise.multiplicative_correlated) * ones)),
+            *((part.follows_signal, part.mixing()) for part in noise.structure),
+        ]
+        return self._onto_neurons([(follows, vstack([mixing] * self.placement.tiles)) for follows, mixing in parts])
+
+    def _onto_neurons(self, parts: list[tuple[bool, Any]]) -> list[Mixing]:
+        from scipy.sparse import csr_array
+
+        found = []
+        for follows_signal, whole in parts:
+            mixing = csr_array(whole)[: self.placement.neurons]
+            mixing.eliminate_zeros()
             if mixing.nnz:
-                parts.append((part.follows_signal, mixing if part.follows_signal else mixing / self.placement.scale))
-        return parts
-
-    @functools.cached_property
-    def _dark(self) -> FloatArray:
-        dark = 0.0 if self.noise.dark_offset is None else self.noise.dark_offset
-        return np.broadcast_to(dark, self.placement.channels)[self.placement.channel_of]
+                mixing = mixing[:, np.unique(mixing.indices)]
+                found.append((follows_signal, mixing if follows_signal else mixing / self.placement.scale))
+        return found
 
     @functools.cached_property
     def readable(self) -> FloatArray | None:
         """The lowest and the highest activation (2, neuron) that the detector can return, if it clips."""
         if self.noise.clip is None:
             return None
-        signals = np.array(self.noise.clip)[:, None] - self._dark
+        dark = np.broadcast_to(
+            0.0 if self.noise.dark_offset is None else self.noise.dark_offset, self.placement.channels
+        )
+        signals = np.array(self.noise.clip)[:, None] - dark[self.placement.channel_of]
         return np.sort(signals / self.placement.scale - self.placement.shift, axis=0)
 
     @functools.cached_property
@@ -100,16 +141,23 @@ class AnalogStep:
         if (ends := self._reachable) is None:
             return held, clipped
         noise, placement = self.noise, self.placement
-        own = np.clip(noise.unmix(placement.to_signals(held)), ends[0], ends[1])
-        reached = placement.to_activations(noise.mix(own)).astype(activations.dtype)
+        if noise.crosstalk is None:
+            reached = np.clip(held, *np.sort(ends[:, placement.channel_of] / placement.scale - placement.shift, axis=0))
+        else:
+            reached = self._on_whole_tiles(held, lambda _, signals: noise.mix(np.clip(noise.unmix(signals), *ends)))
+        reached = reached.astype(activations.dtype, copy=False)
         return reached, int(np.count_nonzero(np.abs(reached - activations) > 1e-3 * np.ptp(placement.range or 0)))
 
     @functools.cached_property
-    def rounding_variance(self) -> FloatArray:
-        """Of each neuron's quantization, taken as a white error."""
+    def _converter_step(self) -> FloatArray:
         if self.readable is None or not self.noise.adc_bits:
             return np.zeros(self.placement.neurons)
-        return np.asarray(np.ptp(self.readable, axis=0) ** 2 / (12 * (2**self.noise.adc_bits - 1) ** 2))
+        return np.asarray(np.ptp(self.readable, axis=0) / (2**self.noise.adc_bits - 1))
+
+    @property
+    def rounding_variance(self) -> FloatArray:
+        """Of each neuron's quantization, taken as a white error."""
+        return self._converter_step**2 / 12
 
     def second_moments(self) -> tuple[FloatArray, FloatArray]:
         """A and B (neuron, neuron) of the covariance A + B · x x', which leaves out shot and drive noise."""
@@ -196,15 +244,13 @@ class AnalogStep:
             held, white = self._held_and_white
             outputs, gradient = white._noisy(driven, first_shot * readings, repeats * readings, slopes)
             common, common_gradient = held._noisy(driven, first_shot, repeats, slopes)
+            self._add_shared(self._across_tiles, driven, first_shot, common, common_gradient)
             outputs += np.repeat(common - np.repeat(driven, repeats, 0), readings, 0)
             gradient += np.repeat(common_gradient - 1, readings, 0)
         clipped = 0
         if self.readable is not None:
-            outside = (outputs < self.readable[0]) | (outputs > self.readable[1])
-            clipped = round(np.count_nonzero(outside) / readings)
-            if slopes:
-                gradient *= ~outside
-            self._read_out(outputs)
+            detector = np.vstack([self.readable, self._converter_step], dtype=outputs.dtype)
+            clipped = round(read_neurons(outputs, detector, gradient) / readings)
         if readings > 1:
             outputs, gradient = (each.reshape(-1, readings, driven.shape[1]).mean(1) for each in (outputs, gradient))
         return Passed(outputs, gradient if slopes else None, clipped)
@@ -218,7 +264,7 @@ class AnalogStep:
 
     @functools.cached_property
     def _held_and_white(self) -> list["AnalogStep"]:
-        parts = held_and_white(self._per_reading, self.placement.shots)
+        parts = self._burst.held_and_white()
         return [self._one_reading(part, stream) for stream, part in enumerate(parts)]
 
     def _noisy(self, driven: FloatArray, first_shot: int, repeats: int, slopes: bool) -> tuple[FloatArray, FloatArray]:
@@ -237,29 +283,37 @@ class AnalogStep:
             outputs,
             gradient,
         )
-        for stream, (follows_signal, mixing) in enumerate(self.structure, _FIRST_STRUCTURE_STREAM):
-            shared = (mixing @ normals(self.key, stream, first_shot, shots, mixing.shape[1]).T).T
-            if follows_signal and slopes:
-                gradient += shared
-            if follows_signal:
-                shared *= np.repeat(driven + placement.shift, shots // len(driven), 0)
-            outputs += shared
+        self._add_shared(self.structure, driven, first_shot, outputs, gradient)
         return outputs, gradient
 
+    def _add_shared(
+        self, parts: list[Mixing], driven: FloatArray, first_shot: int, outputs: FloatArray, gradient: FloatArray
+    ) -> None:
+        for stream, (follows_signal, mixing) in enumerate(parts, _FIRST_STRUCTURE_STREAM):
+            shared = (mixing @ normals(self.key, stream, first_shot, len(outputs), mixing.shape[1]).T).T
+            if follows_signal and len(gradient):
+                gradient += shared
+            if follows_signal:
+                shared *= np.repeat(driven + self.placement.shift, len(outputs) // len(driven), 0)
+            outputs += shared
+
     def _with_drive_noise(self, activations: FloatArray, first_shot: int) -> FloatArray:
-        noise, placement = self.noise, self.placement
-        signals, feeds = placement.to_signals(activations), noise.drive_of_channel(placement.channels)
-        draws = normals(self.key, _DRIVE_STREAM, first_shot, len(signals), placement.tiles * (int(feeds.max()) + 1))
-        jitter = math.sqrt(2 * noise.drive_noise) * draws.reshape(len(signals), placement.tiles, -1)[..., feeds]
-        drive = noise.drive_for(signals)
-        change = (noise.response(drive + jitter) - noise.response(drive)) * (1.0 if noise.gain is None else noise.gain)
-        return placement.to_activations(signals + noise.mix(change)).astype(activations.dtype)
+        noise, tiles, feeds = self.noise, self.placement.tiles, self.noise.drive_of_channel(self.placement.channels)
 
-    @functools.cached_property
-    def _detector(self) -> Sampler:
-        return Sampler(NoiseModel(clip=self.noise.clip, adc_bits=self.noise.adc_bits), 1, rng=0)
+        def jittered(first_row: int, signals: FloatArray) -> FloatArray:
+            draws = normals(
+                self.key, _DRIVE_STREAM, first_shot + first_row, len(signals), tiles * (int(feeds.max()) + 1)
+            )
+            jitter = math.sqrt(2 * noise.drive_noise) * draws.reshape(len(signals), tiles, -1)[..., feeds]
+            drive = noise.drive_for(signals)
+            change = noise.response(drive + jitter) - noise.response(drive)
+            return signals + noise.mix(change if noise.gain is None else change * noise.gain)
 
-    def _read_out(self, outputs: FloatArray) -> None:
-        scale, shift = self.placement.scale, self.placement.shift
-        zero = self._dark + scale * shift
-        outputs[...] = (self._detector.read_out(scale * outputs + zero) - zero) / scale
+        return self._on_whole_tiles(activations, jittered)
+
+    def _on_whole_tiles(self, activations: FloatArray, change: Callable[[int, FloatArray], FloatArray]) -> FloatArray:
+        """`change(first row, signals)` in blocks, since a device may be far wider than the layer."""
+        placement, changed = self.placement, np.empty_like(activations, order="C")
+        for block in cut(len(activations), placement.tiles * placement.channels):
+            changed[block] = placement.to_activations(change(block.start, placement.to_signals(activations[block])))
+        return changed

@@ -19,7 +19,7 @@ from hwnoise.networks.simulation import RERUN_SHOTS, sample, sampled_reruns
 
 _KEY = 0x9E3779B9  # a prediction is the same at each call
 _ACCURACY_SHOTS = 1 << 19  # over all samples: the standard error is then 0.07 points at most
-_FALLBACK_REPEATS = 256  # at least, since each sample's variance must be good too
+_FEW_REPEATS, _MANY_REPEATS = 256, 1 << 15  # they give each sample's variance to 9%, and to 0.8%
 _PILOT_SAMPLES = 32
 _TOLERANCE, _ACCURACY_TOLERANCE = 0.02, 0.003
 _MANY_SUMMANDS = 128
@@ -81,7 +81,8 @@ def predicted(scenario: Scenario, noise: NoiseModel | Calibration, shots: int, *
 
 
 def _sampled(scenario: Scenario, noise: NoiseModel | Calibration, shots: int) -> Outputs:
-    repeats = max(scenario.repeats_for(4 * shots), _FALLBACK_REPEATS * shots // _ACCURACY_SHOTS)
+    for_variance = min(max(scenario.repeats_for(4 * shots), _FEW_REPEATS * shots // _ACCURACY_SHOTS), _MANY_REPEATS)
+    repeats = max(scenario.repeats_for(shots), for_variance)
     return Outputs(sample(scenario, repeats), noise, sampled_reruns(scenario, repeats))
 
 

@@ -32,12 +32,16 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 class Propagation:
     """A way from the first analog layer's activations to the outputs. Building one may raise `OutOfReachError`."""
 
-    exact = False
+    closed_form = False
     trusted = False
     """Whether its error is known to be small, so that it needs no check against sampling."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.values_per_sample = scenario, scenario.clean_values
+
+    @property
+    def exact(self) -> bool:
+        return self.closed_form and not any(step.drift_joins_tiles for step in self.scenario.steps.values())
 
     def block_moments(self, activations: FloatArray) -> tuple[FloatArray, FloatArray]:
         raise NotImplementedError
@@ -66,12 +70,12 @@ def is_linear(scenario: Scenario, *, clips: bool) -> bool:
 
 def propagation(scenario: Scenario, *, clips: bool) -> Propagation:
     """The best way for this network. `clips`: whether the first analog layer's detector changes any value."""
-    layers, start, noise = scenario.net.layers, scenario.first + 1, scenario.noise
+    layers, start, noise, step = scenario.net.layers, scenario.first + 1, scenario.noise, scenario.step
     if is_linear(scenario, clips=clips):
         return Linear(scenario)
     following = next((layer for layer in layers[start:] if not isinstance(layer, Flatten)), None)
-    shared = scenario.step.placement.tiles > 1 and (noise.additive_correlated or noise.multiplicative_correlated)
-    if (clips or isinstance(following, Activation | MaxPool)) and not (shared or noise.structure or noise.drive_noise):
+    shared = step.placement.tiles > 1 and (noise.additive_correlated or noise.multiplicative_correlated)
+    if (clips or isinstance(following, Activation | MaxPool)) and not (shared or step.structure or noise.drive_noise):
         return Conditional(scenario, clips=clips)
     return Joint(scenario, clips=clips)
 
@@ -87,7 +91,7 @@ class Linear(Propagation):
         readout = collapse(layers, scenario.shapes, start, len(layers))
         self._projection = Projection(scenario.step, readout, np.float64, diagonal=True)
         self.values_per_sample = self._projection.values_per_sample
-        self.exact = self.trusted = not scenario.noise.drive_noise
+        self.closed_form = self.trusted = not scenario.noise.drive_noise
 
     def block_moments(self, activations: FloatArray) -> tuple[FloatArray, FloatArray]:
         mixture = self._projection.mixture(activations)
@@ -115,7 +119,7 @@ class Joint(Propagation):
             self.values_per_sample = self._projection.values_per_sample
         self._allow_for_covariances(start if self._projection is None else stop)
         linear = all(layers[index].affine or index in scenario.steps for index in range(start, len(layers)))
-        self.exact = self.trusted = linear and not (noise.span or noise.clip or noise.shot or noise.drive_noise)
+        self.closed_form = self.trusted = linear and not (noise.span or noise.clip or noise.shot or noise.drive_noise)
 
     def block_moments(self, activations: FloatArray) -> tuple[FloatArray, FloatArray]:
         if (projection := self._projection) is None:

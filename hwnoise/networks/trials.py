@@ -22,9 +22,9 @@ def trial(scenario: Scenario, shots: int) -> Distribution:
     repeats = scenario.repeats_for(min(shots, affordable))
     sampled = functools.cache(lambda: sample(scenario, repeats, aligned=True, in_output_space=True))
     with suppress(OutOfReachError):
-        if is_linear(scenario, clips=scenario.detector_acts()) and (way := Linear(scenario)).exact:
+        if is_linear(scenario, clips=scenario.detector_acts()) and (way := Linear(scenario)).closed_form:
             mean, variance, clipped = way.moments()
-            return Distribution(mean, variance, lambda: sampled().votes(), "exact", clipped)
+            return Distribution(mean, variance, lambda: sampled().votes(), "exact" if way.exact else "moments", clipped)
     return sampled()
 
 

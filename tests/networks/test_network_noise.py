@@ -214,6 +214,8 @@ DEVICES = {
         "response": "saturating",
         "crosstalk": np.diag(RAMP**0.1) + 0.1 * np.eye(8, k=1),
     },
+    "out of reach": {"crosstalk": 0.4},
+    "dead channel": {"gain": 1000.0 * (np.arange(CHANNELS) != 2)},
     "turning points": {"drive_noise": 2e-3, "response": "mach_zehnder"},
     "clipping": {"clip": (150, 900), "additive_uncorrelated": 2000.0},
     "coarse converter": {"clip": (-200, 1500), "adc_bits": 4},
@@ -247,16 +249,17 @@ def through_emulator(net, x, device, repeats):
 )
 def test_both_match_a_device_driven_by_hand(name, physics):
     (net, x), fields = build(name), COUNTS | DEVICES[physics]
-    if "crosstalk" in fields:
+    if physics == "drive noise":
         fields["span"] = (150, 850)  # what every channel reaches whatever its neighbour does
     device = hn.Emulator(CHANNELS, hn.NoiseModel(**fields), rng=0)
     shots = through_emulator(net, x, device, 8000)
     simulated, predicted = hn.simulate(net, x, device.noise, 8000, rng=0), hn.predict(net, x, device.noise)
     assert_agrees(simulated, shots, own_repeats=8000)
     assert_agrees(predicted, shots, allowance=0.0 if predicted.exact else 0.03)
-    assert predicted.exact == (name == "readout" and physics in ("plain", "profiles", "structure", "inverting"))
+    linear = ("plain", "profiles", "structure", "inverting", "out of reach", "dead channel")
+    assert predicted.exact == (name == "readout" and physics in linear)
     assert predicted.clipped == pytest.approx(simulated.clipped, abs=0.002)
-    assert simulated.clipped > 0 or physics != "clipping"
+    assert simulated.clipped > 0 or physics not in ("clipping", "out of reach", "dead channel")
 
 
 @pytest.mark.parametrize("physics", ["plain", "profiles", "structure", "drive noise"])
@@ -270,7 +273,24 @@ def test_a_tile_has_the_models_covariance_and_tiles_are_independent(physics):
     assert_allclose(hn.predict(net, x, noise, fallback=False).variance[0], expected, rtol=1e-10)
 
 
-def test_drift_counts_as_its_total_variance():
+@pytest.mark.parametrize("memory", [2, 30])
+@pytest.mark.parametrize("name", ["readout", "cnn max"])
+def test_drift_joins_the_tiles_of_one_sample(name, memory):
+    slow = hn.Drift(wanders=[hn.Wander(fraction=0.9, memory_readings=memory)])
+    parts = [part.replace(drift=slow) for part in STRUCTURE]
+    (net, x), drifting = build(name), hn.NoiseModel(**COUNTS, structure=parts, drift=dict.fromkeys(FOUR, slow))
+    net = hn.Network([*net.layers[:-1], hn.Dense(np.abs(net.layers[-1].w))])
+    device = hn.Emulator(CHANNELS, drifting, rng=0)
+    measured = through_emulator(net, x[:1], device, 40_000).var(axis=1)
+    assert_allclose(hn.simulate(net, x[:1], device.noise, 20_000, rng=0).variance, measured, rtol=0.1)
+    predicted = hn.predict(net, x[:1], device.noise)
+    assert_allclose(predicted.variance, measured, rtol=0.1)
+    assert not predicted.exact
+    white = device.noise.replace(drift={}, structure=STRUCTURE)
+    assert np.mean(hn.simulate(net, x[:1], white, 2000, rng=0).variance / measured) < 0.8
+
+
+def test_within_one_tile_drift_counts_as_its_total_variance():
     net, x = build("readout")
     white = model(FOUR, 0.01)
     slow = white.replace(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hwnoise.cli.model_options import AnalogOption, DataOption, NetworkOption
-from hwnoise.cli.output import JsonFlag, print_json
+from hwnoise.cli.output import JsonFlag, check_target, print_json
 from hwnoise.core.errors import FileError, InputError
 
 if TYPE_CHECKING:
@@ -40,7 +40,9 @@ def command(
     from hwnoise.networks.exchange.data import read_samples
     from hwnoise.networks.remedies.ranking import LEAST_SAMPLES
 
-    _check_targets(save, report, inputs=(calibration, network, data))
+    check_target(report, (".html", ".htm"))
+    if save:
+        _check_save(save, inputs=(calibration, network, data))
     if (save and not remedies) or (pick and not save):
         raise InputError("--pick needs --save, and --save needs the remedies")
     cal, net = load_calibration(calibration), load_network(network, analog or None)
@@ -100,19 +102,20 @@ def command(
     typer.echo("\n\n".join(str(part) for part in parts if part))
 
 
-def _check_targets(save: Path | None, report: Path | None, inputs: tuple[Path, ...]) -> None:
-    for option, path, suffixes in (("--save", save, (".npz",)), ("--report", report, (".html", ".htm"))):
-        if path and (path.suffix.lower() not in suffixes or path.is_dir()):
-            raise InputError(f"{option} must name an {suffixes[0]} file, not {path}")
-    if save and save.exists():
-        from hwnoise.networks import load_network
+def _check_save(save: Path, inputs: tuple[Path, ...]) -> None:
+    """Data and recordings are .npz files too, so only an earlier network is replaced."""
+    from hwnoise.networks import load_network
 
-        if any(path.exists() and save.samefile(path) for path in inputs):
-            raise InputError(f"--save would replace the input {save}: choose another name")
-        try:
-            load_network(save)
-        except FileError:
-            raise FileError(f"{save} exists and is not a network, so it is not replaced: choose another name") from None
+    if save.suffix.lower() != ".npz":
+        raise InputError(f"--save must name an .npz file, which alone holds shots and ranges, not {save}")
+    if not save.exists():
+        return
+    if any(path.exists() and save.samefile(path) for path in inputs):
+        raise InputError(f"--save would replace the input {save}: choose another name")
+    try:
+        load_network(save)
+    except FileError:
+        raise FileError(f"{save} exists and is not a network, so it is not replaced: choose another name") from None
 
 
 def _chosen(ranking: "Ranking", pick: int | None) -> "Tried":

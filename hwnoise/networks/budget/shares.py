@@ -39,7 +39,7 @@ class Budget(Tabulated):
     effective_bits: dict[str, float | None]
     """Of each analog layer, and of the outputs: log2(range / (√12 · rms error)). None where there is no error."""
     exact: bool
-    """Whether the variances are the closed form. If not, "interactions" also holds their sampling error."""
+    """Whether the variances are the closed form. If not, "interactions" may also hold their error."""
 
     def tables(self) -> list[Grid]:
         def rows(shares: dict[str, Share]) -> list[list[str]]:

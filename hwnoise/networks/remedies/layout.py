@@ -98,8 +98,9 @@ def _stretched(step: AnalogStep, activations: FloatArray, readings: int) -> tupl
     if step.placement.range is None:
         raise InputError("the noise model has no span, so there is none to stretch the neurons over")
     full = float(np.ptp(step.placement.range))
-    additive, _, shot = step.private.mean(axis=1)
-    variance = (additive + shot * full / 2 + step.rounding_variance.mean()) / readings
+    additive, _, shot = map(np.mean, step.tile_noise.private_variances(step.placement.channels))
+    scale = abs(step.placement.scale)
+    variance = (additive / scale**2 + shot / scale * full / 2 + step.rounding_variance.mean()) / readings
     ordered, last = np.sort(activations, axis=0), len(activations) - 1
     best, ends = np.full(activations.shape[1], np.inf), np.empty((2, activations.shape[1]))
     for cut in {round(share * last) for share in _CLIPPED_SHARES}:
