@@ -6,6 +6,9 @@ python benchmarks/faults.py [FAULTS]
 import math
 import sys
 import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 from timing import print_table
@@ -14,27 +17,36 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "drivers"))
 
 from fault_campaign import PAIRS, Tally, campaign
 
+OUTCOMES = {
+    "runs": "runs started or resumed",
+    "recordings": "recordings completed",
+    "readings": "readings checked",
+    "wrong": "wrong readings",
+    "outside_limits": "levels outside the limits",
+    "live_unreported": "outputs left live without an error that names them",
+    "unconfirmed": "runs that named an output as possibly live",
+}
+
+
+def one_campaign(seed, faults):
+    """Each pair of instruments has two seeds: one gives a safe level of zero, and one another."""
+    tally = Tally()
+    with tempfile.TemporaryDirectory() as folder:
+        campaign(Path(folder), PAIRS[seed // 2], faults, seed, tally)
+    return tally
+
 
 def main(faults=1000):
-    tally = Tally()
-    for seed, pair in enumerate(2 * PAIRS):
-        seed += seed // len(PAIRS)  # so that each pair gets a safe level of zero once, and another once
-        with tempfile.TemporaryDirectory() as folder:
-            campaign(Path(folder), pair, math.ceil(faults / 2 / len(PAIRS)), seed, tally)
-        print(f"{' and '.join(pair)}: {tally}", file=sys.stderr)
-    print_table(["Fault", "Count"], [*sorted(tally.faults.items()), ("all", tally.faults.total())])
-    rows = {
-        "runs started or resumed": tally.runs,
-        "recordings completed": tally.recordings,
-        "readings checked": tally.readings,
-        "wrong readings": tally.wrong,
-        "levels outside the limits": tally.outside_limits,
-        "outputs left live without an error that names them": tally.live_unreported,
-        "runs that named an output as possibly live": tally.unconfirmed,
-        "longest run, s": tally.longest_s,
-    }
-    print_table(["Outcome", "Count"], rows.items())
-    return bool(tally.wrong or tally.outside_limits or tally.live_unreported)
+    # Most of the time goes in waiting for timeouts, so all campaigns run at once.
+    count = 2 * len(PAIRS)
+    with ProcessPoolExecutor(count) as pool:
+        tallies = list(pool.map(one_campaign, range(count), repeat(math.ceil(faults / count))))
+    kinds = sum((tally.faults for tally in tallies), Counter())
+    print_table(["Fault", "Count"], [*sorted(kinds.items()), ("all", kinds.total())])
+    totals = {name: sum(getattr(tally, name) for tally in tallies) for name in OUTCOMES}
+    longest = ("longest run, s", max(tally.longest_s for tally in tallies))
+    print_table(["Outcome", "Count"], [*((OUTCOMES[name], count) for name, count in totals.items()), longest])
+    return bool(totals["wrong"] or totals["outside_limits"] or totals["live_unreported"])
 
 
 if __name__ == "__main__":

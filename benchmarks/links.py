@@ -20,7 +20,6 @@ from hwnoise.drivers import Dialect, Links, Port
 BENCH = """
 [emulator.noise]
 additive_uncorrelated = {intensity}
-gain = 1.0
 
 [[source]]
 driver = "keysight_33500"
@@ -34,13 +33,18 @@ load = "high_z"
 driver = "rigol_ds1000z"
 address = "GPIB0::2::INSTR"
 channels = [1]
+
+[[detector]]
+driver = "keysight_n774x"
+address = "GPIB0::3::INSTR"
+channels = [1]
 """
 STEPS = 20
 
 
 @contextmanager
 def twins(intensity):
-    """Yields the addresses of a generator and a scope."""
+    """Yields the addresses of a generator, a scope and a power meter."""
     with tempfile.TemporaryDirectory() as folder:
         bench, virtual = Path(folder, "bench.toml"), Path(folder, "virtual.toml")
         bench.write_text(BENCH.format(intensity=intensity))
@@ -51,7 +55,7 @@ def twins(intensity):
                     assert server.poll() is None, "hwnoise serve failed"
                     time.sleep(0.1)
                 tables = tomllib.loads(virtual.read_text())
-                yield tables["source"][0]["address"], tables["detector"][0]["address"]
+                yield [table["address"] for table in tables["source"] + tables["detector"]]
             finally:
                 server.terminate()
 
@@ -65,7 +69,7 @@ def both_clients(address):
 
 
 def block_row(name, intensity, offset_v, points):
-    with twins(intensity) as (_, scope), both_clients(scope) as (link, peer):
+    with twins(intensity) as (_, scope, _), both_clients(scope) as (link, peer):
         setup = f":RUN|:CHAN1:PROB 1|:CHAN1:SCAL 1|:CHAN1:OFFS {offset_v}|:ACQ:MDEP 1200000|:SING"
         for command in setup.split("|"):
             link.write(command)
@@ -76,19 +80,27 @@ def block_row(name, intensity, offset_v, points):
             pass
         for command in f":WAV:MODE RAW|:WAV:FORM BYTE|:WAV:STAR 1|:WAV:STOP {points}".split("|"):
             link.write(command)
+        return transfer_row(f"scope, {name}", link, peer, ":WAV:DATA?", "B", points)
 
-        def ours():
-            return link.query_block(":WAV:DATA?", np.uint8, points)
 
-        def theirs():
-            return peer.query_binary_values(":WAV:DATA?", datatype="B", container=np.array)
+def log_row(points):
+    with twins(1e-9) as (_, _, meter), both_clients(meter) as (link, peer):
+        link.query(f":SENS1:POW:UNIT 1;:SENS1:FUNC:PAR:LOGG {points},1US;:SENS1:FUNC:STAT LOGG,STAR;*OPC?")
+        return transfer_row("power meter's log", link, peer, ":SENS1:FUNC:RES?", "f", points)
 
-        codes = ours()
-        assert len(codes) == points
-        assert np.array_equal(codes, theirs())
-        return row(
-            f"{points} bytes, {name} ({np.mean(codes == 10):.1%} 0x0A)", best_seconds(ours, 20), best_seconds(theirs)
-        )
+
+def transfer_row(name, link, peer, query, datatype, points):
+    def ours():
+        return link.query_block(query, datatype, points)
+
+    def theirs():
+        return peer.query_binary_values(query, datatype=datatype, container=np.array)
+
+    values = ours()
+    assert len(values) == points
+    assert np.array_equal(values, theirs())
+    job = f"{name}: {values.nbytes} bytes, {np.mean(values.view(np.uint8) == 10):.1%} 0x0A"
+    return row(job, best_seconds(ours, 10), best_seconds(theirs, 10))
 
 
 def step_row():
@@ -97,7 +109,7 @@ def step_row():
             client.write(f"SOUR1:VOLT:OFFS {step / 100}")
             assert float(client.query("SOUR1:VOLT:OFFS?")) == step / 100
 
-    with twins(0.0) as (generator, _), both_clients(generator) as (link, peer):
+    with twins(0.0) as (generator, _, _), both_clients(generator) as (link, peer):
         return row("set, then read", *(best_seconds(lambda c=client: steps(c)) / STEPS for client in (link, peer)))
 
 
@@ -110,6 +122,7 @@ def main(points=250_000):
         block_row("quiet, mid-screen", 1e-3, 0.0, points),
         block_row("noise over the whole screen", 4.0, 0.0, points),
         block_row("quiet, on code 10", 0.0, -4.68, points),
+        log_row(4 * points),
         step_row(),
     ]
     print_table(["Job", "hwnoise, ms", "pyvisa-py, ms", "Times as fast"], rows)

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -100,11 +102,18 @@ class _FailsOnClosing(io.FileIO):
             raise self._error
 
 
-def read_planned(path: PathLike) -> tuple[dict[str, Any], int]:
-    """The fields of a `Recording` with all its planned patterns, and how many of those are finished."""
+@contextmanager
+def open_hdf5(path: PathLike) -> Iterator[Any]:
+    """Through a Python file: HDF5's own locks clash with those of xarray, which keeps its files open."""
     import h5py
 
-    with h5py.File(path, "r", locking=False) as file:
+    with Path(path).open("rb") as raw, h5py.File(raw, "r") as file:
+        yield file
+
+
+def read_planned(path: PathLike) -> tuple[dict[str, Any], int]:
+    """The fields of a `Recording` with all its planned patterns, and how many of those are finished."""
+    with open_hdf5(path) as file:
         attributes = {name: _plain(value) for name, value in file.attrs.items()}
         if attributes.get("format") != _FORMAT:
             raise FileError(f"{path} is an HDF5 file, but not a hwnoise recording")
@@ -150,10 +159,8 @@ class Slots:
     """
 
     def __init__(self, path: PathLike) -> None:
-        import h5py
-
         self._path = path
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             arrays = {name: file[name] for name in _VARIABLES if name in file}
             self._layout = {name: (a.id.get_offset(), a.dtype, a.nbytes // len(a)) for name, a in arrays.items()}
         if any(offset is None for offset, _, _ in self._layout.values()):

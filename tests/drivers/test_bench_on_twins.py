@@ -4,15 +4,12 @@ import tomllib
 
 import numpy as np
 import pytest
-from bench_tables import DETECTORS, SOURCES, detector, served, source
+from bench_tables import DETECTORS, detector, served, source
 from fault_campaign import FULL_SCALE, PAIRS, UNITS, Tally, campaign
+from noise_recovery import EACH, recovered
 
 import hwnoise as hn
 from hwnoise.testing import DeviceContract
-
-EACH = [(name, "keysight_n774x") for name in SOURCES if name != "red_pitaya"] + [
-    ("red_pitaya", name) for name in DETECTORS
-]
 
 
 class TestEveryDriver(DeviceContract):
@@ -26,27 +23,9 @@ class TestEveryDriver(DeviceContract):
 
 @pytest.mark.parametrize("pair", EACH, ids=" with ".join)
 def test_calibration_recovers_the_noise_of_the_twin(tmp_path, pair):
-    full = FULL_SCALE[UNITS.get(pair[1].split()[0], "V")]
-    truth = {
-        "additive_uncorrelated": 2e-4 * full**2,
-        "additive_correlated": 1e-4 * full**2,
-        "multiplicative_uncorrelated": 6e-4,
-        "multiplicative_correlated": 3e-4,
-    }
-    with (
-        served(tmp_path, [source(pair[0])], [detector(pair[1])], emulator={"seed": 0, "noise": truth}) as (bench, _),
-        hn.open_device(bench) as device,
-    ):
-        recording = hn.acquire(device, repeats=300)
-    assert recording.snapshot.virtual
-    assert recording.bandwidth_hz > 0
-    estimates = hn.calibrate(recording).estimates
-    totals = {"additive": 3e-4 * full**2, "multiplicative": 9e-4}
-    for name, value in (totals | truth if recording.channels > 1 else totals).items():
-        # Twice the 95% interval, as some eighty estimates are checked.
-        width = estimates[name].high - estimates[name].low
-        assert abs(estimates[name].value - value) < width < 1.5 * value, name
-    assert (estimates["additive_correlated"] is None) == (recording.channels == 1)
+    for name, (estimate, truth) in recovered(tmp_path, pair, seed=0, repeats=300).items():
+        # Twice the 95% interval, as some sixty estimates are checked.
+        assert abs(estimate.value - truth) < estimate.high - estimate.low < 1.5 * truth, name
 
 
 @pytest.mark.parametrize("name", DETECTORS)

@@ -97,7 +97,7 @@ class Keysight3446x(ScpiInstrument):
     def _configure(self, call: Call) -> None:
         automatic = not call.parameters or is_word(call.parameters[0], "AUTO", "DEFault")
         range_v = _RANGE.default if automatic else call.value(_RANGE)
-        for name, declared in commands_of(type(self)).settings.items():
+        for name, declared in commands_of(self).settings.items():
             if name in vars(Keysight3446x):
                 setattr(self, name, declared.initial())
         self.range_v, self.auto_range = range_v, automatic

@@ -71,7 +71,7 @@ class RedPitaya(ScpiInstrument):
         self._trigger_source = "DISABLED"
 
     def _restore(self, *prefixes: str) -> None:
-        for name, declared in commands_of(type(self)).settings.items():
+        for name, declared in commands_of(self).settings.items():
             if declared.notation.startswith(prefixes):
                 setattr(self, name, declared.initial())
 
@@ -141,7 +141,7 @@ class RedPitaya(ScpiInstrument):
         if pin in self._slow_v:
             return self.style.real % self._slow_v[pin]
         step = 3.5 / 4095
-        return self.style.real % (np.rint(self.light.read([pin], 1, "V")[0, 0] / step).clip(0, 4095) * step)
+        return self.style.real % float(np.rint(self.light.read([pin], 1, "V")[0, 0] / step).clip(0, 4095) * step)
 
     @command("ANALOG:RST")
     def _reset_slow(self, call: Call) -> None:

@@ -111,5 +111,10 @@ class CommandSet:
 
 
 @functools.cache
-def commands_of(owner: type) -> CommandSet:
+def _command_set(owner: type) -> CommandSet:
     return CommandSet(owner)
+
+
+def commands_of(instrument: object) -> CommandSet:
+    owner: type = type(instrument)
+    return _command_set(owner)

@@ -44,7 +44,7 @@ class ScpiInstrument(VirtualInstrument):
         return b""
 
     def _restore_defaults(self, including_masks: bool) -> None:
-        for name, declared in commands_of(type(self)).settings.items():
+        for name, declared in commands_of(self).settings.items():
             if including_masks or name not in vars(ScpiInstrument):
                 setattr(self, name, declared.initial())
 
@@ -105,7 +105,7 @@ class ScpiInstrument(VirtualInstrument):
         return reply.encode() if isinstance(reply, str) else reply
 
     def _dispatch(self, unit: Unit) -> Reply:
-        entry, suffix = commands_of(type(self)).find(unit.header)
+        entry, suffix = commands_of(self).find(unit.header)
         if not 1 <= suffix <= self.suffixes:
             raise ScpiError(-114)
         if not entry.least <= len(unit.parameters) <= entry.most:
