@@ -4,7 +4,6 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, StrictBool
 
-from hwnoise.benchfile.document import Document
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise import NoiseModel
@@ -12,6 +11,7 @@ from hwnoise.core.plan import Plan
 from hwnoise.core.settings import Positive, Settings
 from hwnoise.drivers import Bench, Detector, Source, find_driver
 from hwnoise.io.atomic import PathLike
+from hwnoise.io.document import Document
 
 Table = dict[str, Any]
 _Tables = Annotated[list[Table], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
@@ -42,7 +42,7 @@ class BenchFile:
     """A checked bench file. Nothing here touches an instrument."""
 
     def __init__(self, path: PathLike) -> None:
-        self.document = Document(path)
+        self.document = Document(path, "bench file")
         with self.document.blaming():
             self.sections = _Sections(**self.document.tables)
         with self.document.blaming("plan"):

@@ -1,4 +1,4 @@
-"""A bench file as TOML tables with lower-case keys, and errors that name the line."""
+"""A file that people type, as TOML tables with lower-case keys, and errors that name the line."""
 
 import json
 import re
@@ -30,11 +30,11 @@ _SLIPS = {
 
 
 class Document:
-    def __init__(self, path: PathLike) -> None:
-        self.path = path
+    def __init__(self, path: PathLike, kind: str) -> None:
+        self.path, self._kind = path, kind
         # TOML would keep [[Source]] and [[source]] apart, and so lose the order of the drives.
         self._lines = [line.lower() if _HEADER.match(line) else line for line in self._read().split("\n")]
-        text, too_deep = "\n".join(self._lines), FileError(f"{path} is nested too deeply for a bench file")
+        text, too_deep = "\n".join(self._lines), FileError(f"{path} is nested too deeply for a {kind}")
         if _LONG_DOTTED_KEY.search(text):  # tomllib's time and memory grow with the square of its length
             raise too_deep
         try:
@@ -51,7 +51,7 @@ class Document:
             with Path(self.path).open("rb") as file:
                 data = file.read(_MAX_BYTES + 1)
             if len(data) > _MAX_BYTES:
-                raise FileError(f"{self.path} is over {_MAX_BYTES >> 20} MiB, the limit for a bench file")
+                raise FileError(f"{self.path} is over {_MAX_BYTES >> 20} MiB, the limit for a {self._kind}")
             return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
         except OSError as error:
             raise FileError(f"cannot read {self.path}: {reason(error)}") from error
