@@ -12,6 +12,8 @@ from .benchfile.virtual import VirtualBench as VirtualBench
 from .calibration import acquire as acquire
 from .calibration import allan_deviation as allan_deviation
 from .calibration import calibrate as calibrate
+from .calibration import check as check
+from .calibration import compare as compare
 from .core import Calibration as Calibration
 from .core import Device as Device
 from .core import DeviceError as DeviceError

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from hwnoise.core.errors import FileError
+from hwnoise.core.errors import InputError
 
 
 def require(module: str, purpose: str) -> Any:
@@ -11,4 +11,4 @@ def require(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = {"nptdms": "npTDMS"}.get(module, module.replace("_", "-"))
-        raise FileError(f"reading {purpose} needs: pip install {package}") from error
+        raise InputError(f"reading {purpose} needs: pip install {package}") from error

@@ -11,7 +11,8 @@ _BRACKETED = re.compile(r"(.*?)[(\[\uff08]([^()\[\]]*)[)\]\uff09]")
 _SUFFIXED = re.compile(r"(.*?)(?:(?:^|\s)in |/|_| |(?<=\d)(?=V$))(\S+)")
 _QUANTITY = re.compile(r"(?:[A-Za-z]\w*:)?\s*([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*([^\s\d:]\S*)?(?:\s.*)?")
 _INTERVAL = re.compile(
-    r"(sampl(e|ing) ?|time ?|t ?|x ?|wf )?(interval|increment)|sampl(e|ing) ?period|time ?step|delta ?[xt]|dt|[tx] ?incr?"
+    r"(sampl(e|ing) ?|time ?|[tx] ?|wf )?(interval|increment)|sampl(e|ing) ?period|time ?step|delta ?[xt]|dt"
+    r"|[tx] ?incr?"
 )
 _RATE = re.compile(r"(sampl(e|ing)|frame|scan) ?(rate|freq(uency)?)|fs|fps|srate")
 _UNITS = re.compile(r"(vertical |y ?)?units?( label| string)?")
@@ -70,7 +71,7 @@ def metadata_of(entries: Iterable[Sequence[str]]) -> Metadata:
             number = float(match[1].replace(",", "."))
             beside = given[1] if len(given) > 1 and (is_unit(given[1]) or hertz_in(given[1])) else ""
             if 1e-30 < number < 1e30:
-                _note_quantity(found, key, number, match[2] or unit or bracketed(label) or beside)
+                _note_quantity(found, key, number, match[2] or (unit != name and unit) or bracketed(label) or beside)
     return found
 
 

@@ -13,7 +13,7 @@ from hwnoise.core.errors import FileError, HwnoiseError, InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, reason
 from hwnoise.io.levels import files_in, is_dark, join
-from hwnoise.io.netcdf import read_netcdf
+from hwnoise.io.netcdf import open_hdf5, read_netcdf
 from hwnoise.io.options import ReadOptions
 
 _SUFFIXES = (
@@ -126,14 +126,12 @@ def _read_file(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
 
 
 def _read_hdf5(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
-    import h5py
-
     from hwnoise.io.arrays.hdf5 import hdf5_variables
     from hwnoise.io.arrays.variables import picked, recording_from
 
-    with h5py.File(path, "r", locking=False) as file:
+    with open_hdf5(path) as file:
         if "hwnoise-recording" not in str(file.attrs.get("format")):
-            return recording_from(hdf5_variables(file), options), False
+            return recording_from(hdf5_variables(path, file), options), False
     recording = read_netcdf(path)
     return picked(recording, options) if options.channels or options.units else recording, True
 

@@ -52,15 +52,20 @@ def _blocks(readings: NDArray[Any]) -> Iterator[FloatArray]:
     patterns, repeats, channels = readings.shape
     shots = max(8, _BLOCK_VALUES // channels)
     together = max(1, shots // repeats)
-    base: Any = readings
-    while isinstance(base, np.ndarray):
-        base = base.base
     for pattern in range(0, patterns, together):
         for repeat in range(0, repeats, shots):
             block = readings[pattern : pattern + together, repeat : repeat + shots].reshape(-1, channels)
             yield np.array(block.T, np.float64, order="C" if channels < 64 else "F")
-            if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(base).readonly:
-                base.madvise(mmap.MADV_DONTNEED)
+            release_pages(readings)
+
+
+def release_pages(array: NDArray[Any]) -> None:
+    """Hand a mapped file's pages back, so that memory use does not grow to the size of the file."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(base).readonly:
+        base.madvise(mmap.MADV_DONTNEED)
 
 
 def _of_block(block: FloatArray) -> Summary:

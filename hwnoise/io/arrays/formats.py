@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
-from hwnoise.io.arrays.variables import Variable, check_bytes
+from hwnoise.io.arrays.variables import SLASH, Variable, check_bytes
 from hwnoise.io.extras import require
 from hwnoise.io.npz import MAP_ABOVE_BYTES, read_npz
 
@@ -87,7 +87,7 @@ def tdms_variables(path: Path) -> list[Variable]:
     variables = []
     for group in file.groups():
         for channel in filter(len, group.channels()):
-            name = "/".join(part.replace("/", "\u2215") for part in (group.name, channel.name))
+            name = "/".join(part.replace("/", SLASH) for part in (group.name, channel.name))
             inherited = {**file.properties, **group.properties}.items()
             attributes = dict(channel.properties) | {
                 key: value for key, value in inherited if key not in channel.properties

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -16,12 +17,13 @@ MAX_DEPTH = 32
 MAX_OBJECTS = 20_000
 
 
-def hdf5_variables(file: h5py.File) -> list[Variable]:
-    return list(_Walk().variables("", file, {}, 0))
+def hdf5_variables(path: Path, file: h5py.File) -> list[Variable]:
+    return list(_Walk(path).variables("", file, {}, 0))
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._seen: set[Any] = set()
 
     def variables(self, name: str, node: Any, inherited: Mapping[str, Any], depth: int) -> Iterator[Variable]:
@@ -50,17 +52,17 @@ class _Walk:
                 element = f"{name}({index})" if "MATLAB_class" in own else f"{struct}({index})/{field}"
                 yield from self.variables(element, node.file[reference], passed, depth + 1)
         else:
-            yield from _dataset_variables(name, node, attributes)
+            yield from _dataset_variables(self._path, name, node, attributes)
 
 
-def _dataset_variables(name: str, dataset: Any, attributes: dict[str, Any]) -> Iterator[Variable]:
+def _dataset_variables(path: Path, name: str, dataset: Any, attributes: dict[str, Any]) -> Iterator[Variable]:
     matlab = attributes.get("MATLAB_class")
     if matlab == b"char":
         if dataset.size < 100:
             yield Variable.holding(name, np.array("".join(map(chr, np.ravel(dataset[()])))))
     elif dataset.dtype.names and not matlab:
         for field in dataset.dtype.names:
-            load = partial(lambda field: _load(dataset, {})[field], field)
+            load = partial(lambda field: _load(path, dataset, {})[field], field)
             yield Variable(f"{name}/{field}", dataset.shape, dataset.dtype[field], load, attributes)
     elif matlab != b"logical" and "MATLAB_object_decode" not in attributes:
         if attributes.get("NAME", b"")[:30] == b"This is a netCDF dimension but":
@@ -71,16 +73,16 @@ def _dataset_variables(name: str, dataset: Any, attributes: dict[str, Any]) -> I
         if " since " in str(unit := attributes.get("units", "")):
             attributes["units"] = (unit.decode() if isinstance(unit, bytes) else unit).split()[0]
         yield Variable(
-            name, shape, dtype, partial(_load, dataset, attributes), attributes, dimensions, dataset.is_scale
+            name, shape, dtype, partial(_load, path, dataset, attributes), attributes, dimensions, dataset.is_scale
         )
 
 
-def _load(dataset: Any, attributes: Mapping[str, Any]) -> NDArray[Any]:
+def _load(path: Path, dataset: Any, attributes: Mapping[str, Any]) -> NDArray[Any]:
     if dataset.external or dataset.is_virtual:
         raise InputError(f"{dataset.name} is stored in other files: copy it into one, as with h5repack")
     array: NDArray[Any]
     if dataset.nbytes > MAP_ABOVE_BYTES and dataset.chunks is None and (offset := dataset.id.get_offset()) is not None:
-        array = np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape)
+        array = np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
     else:
         check_bytes(dataset.nbytes, dataset.name)
         if dataset.nbytes > MAP_ABOVE_BYTES and not dataset.id.get_storage_size():

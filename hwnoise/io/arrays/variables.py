@@ -1,5 +1,6 @@
 """Chooses the readings among named arrays."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +21,7 @@ from hwnoise.io.tables.table import MAX_COLUMNS, Table, table_of
 from hwnoise.io.units import to_one_unit
 
 MAX_BYTES = 16 << 30
+SLASH = "\u2215"  # stands for a / within a name
 _COMPANIONS = ("dark", "drive", "times_s", "grid")
 _TIME = re.compile(r"t|times?( ?stamps?)?|elapsed")
 _WIDEST_TABLE = 64
@@ -92,7 +94,7 @@ def recording_from(variables: Sequence[Variable], options: ReadOptions) -> Recor
     if len(chosen) > 1 or (main.is_vector and not options.axes and main.leaf.lower() != "readings"):
         chosen += [one for one in times if one.size == main.size]
         _refuse_mixed_rates(chosen)
-        vectors = [(one.leaf, one.load().ravel(), one.unit) for one in chosen]
+        vectors = [(one.leaf.replace(SLASH, "/"), one.load().ravel(), one.unit) for one in chosen]
         read: Recording | Table = table_of(vectors, replace(metadata, units=()) if main.unit else metadata, notes)
     else:
         read = _from_array(main, times, metadata, options, notes)
@@ -186,7 +188,8 @@ def _from_array(
     readings, grid = arranged(main.load(), axes)
     times = [one for one in times if one.size == readings.shape[1]][:1]
     clock = [(one.leaf, one.load().ravel(), one.unit) for one in times]
-    labels = [str(label) for label in main.attributes.get("channel_names", ())]
+    named = main.attributes.get("channel_names", ())
+    labels = [_text(label) for label in (json.loads(named) if str(named).startswith('["') else named)]
     labels = labels if len(labels) == readings.shape[2] else []
     by_columns = any(choice is not None for choice in (options.time, options.level))
     narrow = readings.shape[2] <= _WIDEST_TABLE and not (ours or grid or labels)
@@ -223,7 +226,9 @@ def _with_companions(recording: Recording, fields: dict[str, Any]) -> Recording:
         fields["dark"] = dark
     if "drive" in fields and fields["drive"].size == recording.patterns:
         fields["drive"] = fields["drive"].reshape(-1, 1)
-    if "times_s" in fields and fields["times_s"].size == recording.patterns * recording.repeats:
+    if "times_s" in fields and np.isnan(fields["times_s"]).all():
+        del fields["times_s"]
+    elif "times_s" in fields and fields["times_s"].size == recording.patterns * recording.repeats:
         fields["times_s"] = fields["times_s"].reshape(recording.patterns, -1)
     elif "times_s" in fields and fields["times_s"].size == recording.repeats:
         del fields["times_s"]

@@ -2,8 +2,9 @@
 
 import io
 import tempfile
+import weakref
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,10 @@ class _Growing:
     """Floats that grow by rows without a second copy, in a temporary file if there may be too many for memory."""
 
     def __init__(self, table: Table) -> None:
-        self._store = tempfile.TemporaryFile() if table.size_bytes > _ON_DISK_ABOVE_BYTES else io.BytesIO()  # noqa: SIM115
+        self._store: IO[bytes] = io.BytesIO()
+        if table.size_bytes > _ON_DISK_ABOVE_BYTES:
+            self._store = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._store.close)
 
     def add(self, rows: NDArray[Any]) -> None:
         self._store.write(np.ascontiguousarray(rows, np.float64).data)
@@ -36,9 +40,8 @@ class _Growing:
     def array(self) -> FloatArray:
         if isinstance(self._store, io.BytesIO):
             return np.frombuffer(self._store.getbuffer())
-        with self._store:
-            self._store.flush()
-            return np.memmap(self._store, np.float64, "r")
+        self._store.flush()
+        return np.memmap(self._store, np.float64, "r")
 
 
 @dataclass
@@ -163,7 +166,7 @@ def _is_empty(column: Column, values: FloatArray) -> bool:
 
 
 def _units(table: Table, channels: list[Column], in_rows: _Labels | None) -> list[str]:
-    if in_rows and (named := {standard(name) for name in in_rows.names if name != "nan"}):
+    if in_rows and (named := {standard(" ".join(name.split())) for name in in_rows.names if name != "nan"}):
         if len(named) > 1:
             raise InputError(
                 f"the unit in {in_rows.column} changes ({', '.join(sorted(named)[:5])}): use a fixed range"

@@ -42,6 +42,7 @@ class RowReader:
         self._width = max(layout.width, layout.columns[-1].number + 1)
         self._after_numbers = max(column.number for column in layout.columns if column.kind != "text") + 1
         self._keys = {row[0] for row in layout.above if row and kind_of(row[0]) is Kind.TEXT}
+        self._usual_texts = {column.sample[0] for column in layout.columns if column.kind == "text"}
         self._footer: tuple[int, Row] | None = None
         self._repeated = False
 
@@ -79,6 +80,9 @@ class RowReader:
     def _holds_readings(self, place: int, row: Row) -> bool:
         if not any(row) or (row[0] and not row[0][0].isdigit() and self._is_aside(place, row)):
             return False
+        if _SUMMARY.fullmatch(start := next(filter(None, row))) and start not in self._usual_texts:
+            self._footer = self._footer or (place, row)
+            return False
         cells = [row[number] for number in self._read if number < len(row) and row[number]]
         if row == self._layout.names:
             return False
@@ -105,7 +109,7 @@ class RowReader:
             self._repeated = True
             return True
         footer = first and unexpected and kind_of(row[0]) is Kind.TEXT and not re.search(r"\d", row[0])
-        if _SUMMARY.fullmatch(row[0]) or (footer and (self._footer or 0 not in self._texts)):
+        if footer and (self._footer or 0 not in self._texts):
             self._footer = self._footer or (place, row)
             return True
         return False

@@ -11,6 +11,7 @@ from hwnoise.io.tables.layout import Row
 
 _SEPARATORS = "\t;|, "
 _ONE_COLUMN = "\x1f"
+_DRESSED_NUMBER = re.compile(r"[-+(]?(\d{1,3}([.,'\xa0\u202f]\d{3})+|\d+)([.,]\d+)? ?[^\d\s,;|.]{0,6}")
 # Brackets and quotes keep a name such as "Time (s)" in one piece.
 _WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s\d)\]][^\s)\]]*[)\]])?')
 
@@ -48,19 +49,20 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
 
     def score(separator: str) -> int:
         rows = [row for line in tail for _, row in split_rows([line], separator)]
-        values = [[cell for cell in row if kind_of(cell) in (Kind.NUMBER, Kind.STAMP)] for row in rows]
-        parted = [cells for cells, row in zip(values, rows, strict=True) if len(row) > 1 or separator == _ONE_COLUMN]
-        return sum(character.isdigit() for cells in parted for cell in cells for character in cell)
+        if separator == " ":  # spaces also part the numbers in a remark
+            rows = [row for row in rows if not any(re.search("[,;|]", cell) for cell in row if not _is_value(cell))]
+        cells = [cell for row in rows if len(row) > 1 or separator == _ONE_COLUMN for cell in row if _is_value(cell)]
+        return sum(character.isdigit() for cell in cells for character in cell)
 
     scores = {separator: score(separator) for separator in (*_SEPARATORS, _ONE_COLUMN)}
-    # Spaces also part the numbers in a remark, and the groups of "1 234,5".
-    likely = [separator for separator in "\t;" if scores[separator] and all(separator in line for line in tail[-3:])]
-    if likely and scores[likely[0]] >= scores[","]:
-        return likely[0]
-    if scores[","] and all("," in line for line in tail[-3:]) and scores[","] > scores[" "] / 2 < scores[","] * 2:
-        scores[" "] = scores[" "] if scores[" "] > scores[","] and not re.search(r'[a-zA-Z]{2}|"', tail[-1]) else 0
+    if scores["\t"]:
+        del scores[" "]
     best = max(scores, key=scores.__getitem__)
     return _comma_or_one_column(lines, tail, decimal) if best == "," else best
+
+
+def _is_value(cell: str) -> bool:
+    return kind_of(cell) in (Kind.NUMBER, Kind.STAMP) or bool(_DRESSED_NUMBER.fullmatch(cell))
 
 
 def _comma_or_one_column(lines: Sequence[str], tail: Sequence[str], decimal: str | None) -> str:

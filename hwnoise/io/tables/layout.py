@@ -96,7 +96,9 @@ class _Shape:
             return False
         below = [self.rows[i][self.valued[-1] :][:1] for i in self.voters if i > index]
         whole = any(cell.lstrip("+-").isdigit() for row in below for cell in row)
-        return bool(below) and (len(cells) > 2 or not self.rows[index][0] or (cells[0] == "0" and not whole))
+        return bool(below) and (
+            len(cells) > 2 or not self.rows[index][0] or (cells == ["0", "1"][: len(self.valued)] and not whole)
+        )
 
 
 def _first_row(shape: _Shape) -> int:
@@ -123,7 +125,7 @@ def _is_reading(shape: _Shape, index: int) -> bool:
     if not others:
         return values == len(shape.valued)
     if not values:
-        alone = len(shape.valued) == 1 and re.search(r"\d[.,]\d+$", row[shape.valued[0]])
+        alone = len(shape.valued) == 1 and re.search(r"\d\W\d+\W?$", row[shape.valued[0]])
         return bool(alone) and index > 0 and shape.count(index - 1) == (0, 1)
     odd = [row[column] for column in shape.valued if shape.kind(index, column) in (Kind.TEXT, Kind.NEAR_NUMBER)]
     repeated = any(other[:1] == row[:1] for other in shape.rows[max(index - 1, 0) : index + 2] if other is not row)
@@ -182,6 +184,7 @@ def _entries(above: Sequence[Row], names: Row, data: Sequence[Row], unused: Sequ
 def find_layout(rows: Sequence[Row], first_row: int | None, decimal: str | None, separator: str = "") -> Layout:
     if max(map(len, rows), default=0) > MAX_COLUMNS:
         raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns: save it as .npy")
+    rows = [["" if cell == "-" else cell for cell in row] for row in rows]  # as in a row of units
     shape = _Shape([[] for _ in rows[:first_row]] + list(rows[first_row:]) if first_row else rows)
     first = _first_row(shape) if first_row is None else first_row
     above = list(rows[:first])

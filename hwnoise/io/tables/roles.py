@@ -94,8 +94,11 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
         return "fraction"
     if _STATUS.search(name) or (_SETTING.search(name) and _TIME.search(name) and accompanied):
         return "other"
+    if column.unit.lower() == "sequence":
+        return "index"
     if not accompanied:
-        return "channel" if values.size or not _TIME.search(name) else "other"
+        is_axis = (_INDEX.fullmatch(name) or _TIME.search(name)) and (_even(values) or not values.size)
+        return "other" if is_axis else "channel"
     return _role_of_numbers(column, values, numeric, options, times)
 
 

@@ -27,7 +27,10 @@ def read_sheet(path: Path, options: ReadOptions) -> Table:
             names = [name for name in book.sheet_names if (options.variable or name).lower() == name.lower()]
             if not names:
                 raise InputError(f"--variable: it has no sheet {options.variable!r}, only {book.sheet_names}")
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
     except calamine.CalamineError as error:
         raise InputError(f"it is damaged, or not a spreadsheet: {error}") from error
     layouts = _layouts(sheets, options)

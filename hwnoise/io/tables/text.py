@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -25,17 +25,12 @@ MAX_LINE_BYTES = 4 << 20
 MAX_HEADER_LINES = 20_000
 _BLOCK_BYTES = 8 << 20
 _CAREFUL_BYTES = 32 << 10
-# Among all code pages, the one µ of a header is too little to go by.
+# In the order of preference. Among all code pages, the one µ of a header is too little to go by.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 
 
 def read_text(path: Path, options: ReadOptions) -> Table:
-    with path.open("rb") as file:
-        start = file.read(1 << 16)
-    guess = charset_normalizer.from_bytes(
-        start[: start.rfind(b"\n") // 4 * 4 or None], cp_isolation=_ENCODINGS, threshold=1
-    )
-    encoding = options.encoding or getattr(guess.best(), "encoding", "utf_8")
+    encoding = options.encoding or _encoding(path)
     lines = _first_lines(path, encoding, options.first_line or 0)
     separator = options.separator or find_separator(lines, options.decimal)
     numbered = list(split_rows(lines, separator))
@@ -50,7 +45,7 @@ def read_text(path: Path, options: ReadOptions) -> Table:
     def blocks(numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         parser = _Parser(layout, separator, numbers, texts, notes)
         line = 1
-        for chunk in _chunks(path, encoding):
+        for chunk in _chunks(path, encoding, _BLOCK_BYTES):
             if line < first_line:
                 *skipped, chunk = re.split(rb"\r\n?|\n", chunk, maxsplit=first_line - line)
                 line += len(skipped)
@@ -61,7 +56,14 @@ def read_text(path: Path, options: ReadOptions) -> Table:
     return Table(layout.columns, blocks, layout.metadata, notes, path.stat().st_size)
 
 
-def _chunks(path: Path, encoding: str, size: int = _BLOCK_BYTES) -> Iterator[bytes]:
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(1 << 16).rstrip(bytes(range(128, 256)))  # not in the middle of a character
+    matches = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=1)
+    return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+
+
+def _chunks(path: Path, encoding: str, size: int) -> Generator[bytes]:
     """Whole lines as UTF-8, with LF or CRLF."""
     with path.open("rb") as raw, io.TextIOWrapper(raw, encoding, errors="replace") as text:
         first = raw.peek(1 << 16)
@@ -94,7 +96,7 @@ def _first_lines(path: Path, encoding: str, skipped: int) -> list[str]:
     """Enough lines to hold the header and a fair sample of the readings."""
     lines: list[str] = []
     size = readings = 0
-    with closing(_chunks(path, encoding, 1 << 14)) as chunks:  # type: ignore[type-var]
+    with closing(_chunks(path, encoding, 1 << 14)) as chunks:
         for chunk in chunks:
             new = _lines(chunk)
             lines += new

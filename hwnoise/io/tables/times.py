@@ -63,10 +63,15 @@ def find_timing(times: FloatArray, stated_s: float | None, stamped: bool, notes:
         timing = Timing(interval, times if complete and not backwards and direction > 0 else None, even)
     if direction < 0:
         notes.append("The times fall from row to row; the rows were kept in their order.")
-    elif backwards and not stamped and (times[backwards] < times[0] + 2 * interval).all():
+    elif backwards and complete and not stamped and _are_restarts(times, backwards, interval):
         timing.restarts = backwards
     elif backwards:
         notes.append(f"The time steps back at reading {backwards[0] + 1:,}, so only the interval is used.")
     if not complete:
         notes.append("Some times are missing, so only the interval is used.")
     return timing
+
+
+def _are_restarts(times: FloatArray, backwards: list[int], interval: float) -> bool:
+    lengths = np.diff([0, *backwards])
+    return bool(lengths.min() > 1 and np.abs(times[backwards] - times[0]).max() < 2 * interval)
