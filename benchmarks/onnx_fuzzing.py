@@ -16,8 +16,15 @@ from scipy.special import softmax
 
 import hwnoise as hn
 
-OPERATORS = ["Add", "Sub", "Mul", "Div", "Gemm", "MatMul", "Conv", "Relu", "Sigmoid", "Tanh", "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Cast", "Dropout", "Transpose", "Gather", "Concat", "Slice", "Shape", "Constant", "BatchNormalization", "Softmax", "ArgMax", "Loop"]
-ATTRIBUTES = ["alpha", "beta", "transA", "transB", "axis", "axes", "pads", "strides", "dilations", "kernel_shape", "group", "auto_pad", "ceil_mode", "epsilon", "to", "perm", "allowzero", "keepdims", "count_include_pad", "training_mode", "start", "end", "value"]
+OPERATORS = """
+    Add Sub Mul Div Gemm MatMul Conv Relu Sigmoid Tanh MaxPool AveragePool GlobalAveragePool ReduceMean Flatten
+    Reshape Squeeze Unsqueeze Identity Cast Dropout Transpose Gather Concat Slice Shape Constant BatchNormalization
+    Softmax ArgMax Loop
+""".split()  # noqa: SIM905
+ATTRIBUTES = """
+    alpha beta transA transB axis axes pads strides dilations kernel_shape group auto_pad ceil_mode epsilon to perm
+    allowzero keepdims count_include_pad training_mode start end value
+""".split()  # noqa: SIM905
 VALUES = [0, 1, 2, -1, 3, 11, 2**40, 0.5, -2.0, float("nan"), "SAME_UPPER", "SAME_LOWER", "VALID", "x"]
 VALUES += [[1, 1], [2, 2], [1, 2], [3, 3], [0, 0], [1, 0], [2, 3], [-1, -2], [2**31] * 4, [1] * 4, [0, 0, 1, 1], [0.5]]
 
@@ -153,4 +160,4 @@ def campaign(files, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(dict(campaign(int(sys.argv[1]) if sys.argv[1:] else 50_000, Path(scratch))))
+        print(dict(campaign(int(sys.argv[1]) if sys.argv[1:] else 30_000, Path(scratch))))

@@ -52,7 +52,9 @@ class Summary:
                 None if targets is None else outputs.rms_error(targets),
             )
 
-        ideal = None if labels is None else float(np.mean(clean.argmax(axis=1) == checked_labels(labels, *clean.shape)))
+        ideal = (
+            None if labels is None else float(np.mean(clean.argmax(axis=1) == checked_labels(labels, *run.mean.shape)))
+        )
         return cls(run, ideal, figures(run), figures(run.predicted))
 
     def table(self) -> Table:
@@ -184,7 +186,7 @@ def _layer_section(layer: LayerRun) -> Section:
 
 def _provenance(run: Run) -> Section:
     recording = run.layers[0].recording
-    rows = [["Network", repr(run.network)], ["Started (UTC)", recording.started_utc]]
+    rows: list[list[object]] = [["Network", repr(run.network)], ["Started (UTC)", recording.started_utc]]
     for name, value in (("Unit", recording.units), ("Bandwidth (Hz)", recording.bandwidth_hz)):
         rows += [[name, str(value)]] if value else []
     instruments = recording.snapshot.instruments if recording.snapshot else ()

@@ -47,7 +47,7 @@ class Physical(torch.nn.Module):
             return activations
         neurons = math.prod(activations.shape[self.batch_axes if activations.dim() > 1 else 0 :])
         rows = activations.reshape(-1, neurons).to(torch.promote_types(activations.dtype, torch.float32))
-        passed = torch.compiler.disable(self._pass) if torch.compiler.is_compiling() else self._pass
+        passed = torch.compiler.disable(self._pass) if torch.compiler.is_compiling() else self._pass  # type: ignore[no-untyped-call]
         return cast(torch.Tensor, passed(rows)).to(activations.dtype).reshape(activations.shape)
 
     def _pass(self, rows: torch.Tensor) -> torch.Tensor:

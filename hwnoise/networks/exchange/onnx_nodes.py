@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class Node:
         value = self.attributes.pop(name, default)
         if type(value) is not type(default):
             raise InputError(f"its attribute {name} cannot be {value!r:.60}")
-        return cast(Value, value)
+        return value
 
     def whole(self, name: str, default: list[int], position: int | None = None) -> list[int]:
         """Whole numbers from an attribute, or from the input that took its place in later opsets."""

@@ -103,9 +103,12 @@ class _Reader:
         names, out = list(entry.input), entry.output[0]
         if not out or any(out in known for known in (self._stored, self._constants, self._shapes, self._roles)):
             raise InputError("its output has no name of its own")
+        most = self._file.onnx.defs.get_schema(entry.op_type, "ai.onnx.ml" * (entry.op_type in _ML)).max_input
+        if len(names) > min(most, 64):
+            raise InputError(f"it has too many inputs: {len(names)}")
         attributes = {item.name: self._file.onnx.helper.get_attribute_value(item) for item in entry.attribute}
         flowing = [name for name in names if name in self._shapes or name in self._roles]
-        constants = [None if name in flowing or not name else self._constant(name) for name in names[:64]]
+        constants = [None if name in flowing or not name else self._constant(name) for name in names]
         node = Node(entry.op_type, attributes, constants)
         if not flowing:
             self._constants[out] = self._computed(node)

@@ -36,7 +36,8 @@ def export_onnx(net: Network, path: PathLike, sample_shape: Sequence[int] | None
     onnx, layers = import_onnx(), network_of(net).layers
     helper = onnx.helper
     shapes = net.shapes(_sample_shape(net, sample_shape))
-    nodes, tensors, analog, flowing = [], [], {}, "x"
+    nodes: list[Any] = []
+    tensors, analog, flowing = [], {}, "x"
     for index, layer in enumerate(layers):
         for op, constants, attributes in _operations(layer, shapes[index], shapes[index + 1]):
             name = f"{'analog' if isinstance(layer, Analog) else op.lower()}_{len(nodes)}"

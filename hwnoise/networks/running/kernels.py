@@ -6,26 +6,36 @@ from numpy import uint64
 
 from hwnoise.core.arrays import FloatArray
 
+_CHUNK = 1024
+
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def look_up(signals: FloatArray, levels: FloatArray, drives: FloatArray, out: FloatArray) -> None:
-    """Straight lines through (`levels`, `drives`), each as (channel, point) with levels that never fall.
+def look_up(signals: FloatArray, factors: FloatArray, levels: FloatArray, drives: FloatArray, out: FloatArray) -> None:
+    """Straight lines through (`levels`, `drives`), at `signals` (pattern, channel) times each channel's factor.
 
-    `signals` (pattern, channel) beyond the ends get the end's drive, and NaN stays NaN.
+    The tables are (1 or channel, point), with levels that never fall. Signals beyond the ends get the end's drive,
+    and NaN stays NaN. Many searches step together, since a single one waits on each of its loads.
     """
-    last = levels.shape[1] - 1
-    for pattern in range(uint64(len(signals))):
-        for channel in range(uint64(signals.shape[1])):
-            signal, left, size = signals[pattern, channel], uint64(0), uint64(last)
-            while size > 1:  # without a branch to mispredict
-                half = size >> uint64(1)
-                left += half * uint64(levels[channel, left + half] <= signal)
-                size -= half
-            right = left + uint64(1)
-            share = (signal - levels[channel, left]) / max(levels[channel, right] - levels[channel, left], 1e-300)
-            share = np.minimum(np.maximum(share, 0.0), 1.0)
-            drive = drives[channel, left] + share * (drives[channel, right] - drives[channel, left])
-            out[pattern, channel] = np.minimum(drive, drives[channel, right])
+    channels, (rows, points) = signals.shape[1], levels.shape
+    knots, values, wanted, found = levels.ravel(), drives.ravel(), signals.ravel(), out.ravel()
+    together = max(1, _CHUNK // channels) * channels
+    channel = np.arange(together) % channels
+    factor, first = factors[channel], (channel % rows * points).astype(np.uint32)
+    signal, left = np.empty(together), np.empty(together, np.uint32)
+    for start in range(0, len(wanted), together):
+        part, result, size = wanted[start : start + together], found[start : start + together], points - 1
+        for i in range(len(part)):
+            signal[i], left[i] = part[i] * factor[i], first[i]
+        while size > 1:
+            half = np.uint32(size // 2)
+            for i in range(len(part)):
+                left[i] += half * np.uint32(knots[np.uint32(left[i] + half)] <= signal[i])
+            size -= half
+        for i in range(len(part)):
+            low, high = left[i], np.uint32(left[i] + 1)
+            share = (signal[i] - knots[low]) / (knots[high] - knots[low] + 1e-300)
+            drive = values[low] + (0.0 if share < 0 else share) * (values[high] - values[low])
+            result[i] = values[high] if share >= 1 or drive > values[high] else drive
 
 
 @njit(cache=True, nogil=True)

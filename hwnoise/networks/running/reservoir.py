@@ -1,6 +1,6 @@
 """An echo state network whose neurons are a device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,24 +11,39 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise import NoiseModel
 from hwnoise.networks.reservoir.echo import EchoStateNetwork, Noise
 from hwnoise.networks.reservoir.neurons import _LAYER
-from hwnoise.networks.reservoir.recurrence import Neurons
+from hwnoise.networks.reservoir.recurrence import Neurons, Rows
 from hwnoise.networks.running.matching import model_for, require_same_conditions
 from hwnoise.networks.running.step import DeviceStep
 
 
 class DeviceReservoir(EchoStateNetwork):
-    """`network` with each step sent through an open device. `run`, `fit` and both loops then take no noise."""
+    """`network` with each step sent through an open device. `run`, `fit` and both loops then take no noise.
 
-    def __init__(self, network: EchoStateNetwork, device: Device, calibration: NoiseModel | Calibration) -> None:
+    `advance` is called after each step, with the number of repeats that took it.
+    """
+
+    def __init__(
+        self,
+        network: EchoStateNetwork,
+        device: Device,
+        calibration: NoiseModel | Calibration,
+        *,
+        advance: Callable[[int], None] | None = None,
+    ) -> None:
         if not isinstance(network, EchoStateNetwork):
             raise InputError(f"network must be an EchoStateNetwork, not {type(network).__name__}")
         vars(self).update(vars(network))
+        self._advance = advance
         self._step = DeviceStep(_LAYER, self.neurons, model_for(device, calibration), device)
         require_same_conditions(device.snapshot(), calibration)
 
     def _neurons(self, settings: Sequence[Noise], rng: Seed) -> tuple[list[Neurons], bool]:
         if any(noise is not None for noise in settings):
             raise InputError("a reservoir on a device has the device's noise: give it none")
-        return [lambda clean, first_row: np.asarray(self._step.forward(clean).outputs, np.float32)] * len(
-            settings
-        ), True
+        return [self._through] * len(settings), True
+
+    def _through(self, clean: Rows, first_row: int) -> Rows:
+        outputs = self._step.forward(clean).outputs
+        if self._advance:
+            self._advance(len(clean))
+        return np.asarray(outputs, np.float32)

@@ -20,12 +20,12 @@ from hwnoise.networks.network import Network, forward, network_of, widest
 from hwnoise.networks.outputs import Tally
 from hwnoise.networks.placement import placed
 from hwnoise.networks.reservoir import EchoStateNetwork
-from hwnoise.networks.reservoir.forecast import Forecast
+from hwnoise.networks.reservoir.forecast import Forecast, as_series
 from hwnoise.networks.running.matching import model_for, require_same_conditions
 from hwnoise.networks.running.reservoir import DeviceReservoir
 from hwnoise.networks.running.results import LayerRun, Run
 from hwnoise.networks.running.step import DeviceStep
-from hwnoise.networks.running.storing import LayerRecorder, layer_files
+from hwnoise.networks.running.storing import LayerRecorder, discard, layer_files
 from hwnoise.networks.scenario import Scenario
 
 _TIMED_PATTERNS = 64
@@ -46,7 +46,13 @@ def run(
 ) -> Run: ...
 @overload
 def run(
-    net: EchoStateNetwork, x: ArrayLike, device: Device, calibration: NoiseModel | Calibration, repeats: int = ...
+    net: EchoStateNetwork,
+    x: ArrayLike,
+    device: Device,
+    calibration: NoiseModel | Calibration,
+    repeats: int = ...,
+    *,
+    progress: bool | None = ...,
 ) -> Forecast: ...
 def run(
     net: Network | EchoStateNetwork,
@@ -68,16 +74,19 @@ def run(
     if isinstance(net, EchoStateNetwork):
         if out is not None or resume:
             raise InputError("a reservoir's drives depend on its readings, so its run cannot be stored or resumed")
-        return DeviceReservoir(net, device, calibration).open_loop(x, repeats=repeats)
+        rows = len(as_series(x, "x", net.inputs)) * whole_number(repeats, "repeats")
+        with progress_bar("steps", rows, progress) as advance:
+            return DeviceReservoir(net, device, calibration, advance=advance).open_loop(x, repeats=repeats)
     job = _Job(net, x, device, calibration, repeats)
     files = layer_files(out, list(job.steps), resume=resume, overwrite=overwrite)
-    require_same_conditions(device.snapshot(), calibration)
-    for stale in list(files.values())[1:] if overwrite else []:
-        stale.unlink(missing_ok=True)
+    snapshot = device.snapshot()
+    require_same_conditions(snapshot, calibration)
+    if overwrite:
+        discard(list(files.values())[1:])
 
     layers, asked, tally = [], job.activations, Tally(len(job.inputs), math.prod(job.shapes[-1]))
     with progress_bar("patterns", sum(layer.patterns for layer in job.plans()), progress) as advance:
-        recorder = LayerRecorder(device, advance, resume=resume, overwrite=overwrite)
+        recorder = LayerRecorder(device, snapshot, advance, resume=resume, overwrite=overwrite)
         for index, step in job.steps.items():
             drive, beyond = _drives(step, asked)
             recording = recorder.record(drive, step.readings_for(job.repeats_of(index)), files.get(index))

@@ -42,9 +42,8 @@ class DeviceStep:
         if self._table is None:
             drive = noise.drive_for(signals).astype(activations.dtype, copy=False)
         else:
-            factor, levels, drives = self._table
             drive = np.empty(signals.shape, activations.dtype)
-            look_up(np.ascontiguousarray(noise.unmix(signals) * factor), levels, drives, drive)
+            look_up(np.ascontiguousarray(noise.unmix(signals)), *self._table, drive)
         if noise.feeds is not None or self.device.drives > placement.channels:
             by_channel, drive = drive, np.zeros((len(drive), self.device.drives), drive.dtype)
             drive[:, noise.drive_of_channel(placement.channels)] = by_channel
@@ -61,8 +60,7 @@ class DeviceStep:
         direction = np.where(levels[-1] < levels[0], -1.0, 1.0)
         rising = np.maximum.accumulate(levels * direction)
         factor = direction if gain is None else direction / np.where(gain, gain, 1.0)
-        shape = (channels, len(drives))
-        return factor, np.broadcast_to(rising.T, shape), np.broadcast_to(drives.T, shape)
+        return np.full(channels, factor), np.ascontiguousarray(rising.T), np.ascontiguousarray(drives.T)
 
     def activations(self, readings: FloatArray, dtype: DTypeLike) -> tuple[FloatArray, int]:
         """Readings (row × tile, repeat, channel) as activations (row × repeat, neuron), and how many were clipped.

@@ -7,12 +7,12 @@ from typing import cast
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.device import Device, Paced, Seekable, Timed
+from hwnoise.core.device import Device, Paced, Seekable, Snapshot, Timed
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.core.plan import Plan
 from hwnoise.core.recording import Recording
 from hwnoise.emulator import Emulator
-from hwnoise.io.atomic import PathLike
+from hwnoise.io.atomic import PathLike, reason
 from hwnoise.io.recorder import record
 
 _CALL_S = 1.0  # an interruption loses no more, or else one pattern
@@ -37,17 +37,28 @@ def layer_files(out: PathLike | None, indices: list[int], *, resume: bool, overw
     return files
 
 
+def discard(files: list[Path]) -> None:
+    """An overwritten run's later layers must go at once, or a resumed run would meet them."""
+    for file in files:
+        try:
+            file.unlink(missing_ok=True)
+        except OSError as error:
+            raise FileError(f"cannot replace {file}: {reason(error)}") from error
+
+
 class LayerRecorder:
     """Stands before the device for the recorder, which counts its shots and its progress from each layer's start."""
 
-    def __init__(self, device: Device, advance: Callable[[int], None], *, resume: bool, overwrite: bool) -> None:
+    def __init__(
+        self, device: Device, snapshot: Snapshot, advance: Callable[[int], None], *, resume: bool, overwrite: bool
+    ) -> None:
         self._device, self._advance, self._resume, self._overwrite = device, advance, resume, overwrite
         self.channels, self.drives, self.simultaneous = device.channels, device.drives, device.simultaneous
-        self.snapshot = device.snapshot
-        self._shots_before = 0
+        self.snapshot = lambda: snapshot
+        self._shots_before = self._repeats = 0
 
     def record(self, drive: FloatArray, repeats: int, out: Path | None) -> Recording:
-        self._left = len(drive)
+        self._repeats = repeats
         recording = record(
             cast(Device, self),
             drive,
@@ -58,7 +69,6 @@ class LayerRecorder:
             patterns_per_call=self._patterns_per_call(drive, repeats),
             progress=False,
         )
-        self._advance(self._left)  # those that an earlier run measured
         self._shots_before += len(drive) * repeats
         return recording
 
@@ -73,11 +83,11 @@ class LayerRecorder:
 
     def measure(self, drive: FloatArray, repeats: int) -> FloatArray:
         readings = self._device.measure(drive, repeats)
-        self._left -= len(drive)
         self._advance(len(drive))
         return readings
 
     def seek(self, shot: int) -> None:
+        self._advance(shot // self._repeats)  # the patterns that an earlier run measured
         if isinstance(self._device, Seekable):
             self._device.seek(self._shots_before + shot)
 
