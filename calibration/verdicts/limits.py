@@ -54,9 +54,9 @@ def limits_of(source: Mapping[str, Any] | PathLike, terms: Collection[str]) -> L
         return _parsed(source, terms, lambda _: nullcontext())
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"limits must be a dictionary or the path of a TOML file, not {type(source).__name__}")
-    from hwnoise.benchfile.document import Document
+    from hwnoise.io.document import Document
 
-    document = Document(source)
+    document = Document(source, "limits file")
     require_version(source, "limits file", document.tables.pop("format_version", 1), _FORMAT_VERSION)
     return _parsed(document.tables, terms, document.blaming)
 
