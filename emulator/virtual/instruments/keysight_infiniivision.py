@@ -164,7 +164,7 @@ class InfiniiVision(Oscilloscope):
     def _points(self, call: Call) -> str:
         return self.style.whole % len(self._trace().codes)
 
-    def _preamble_fields(self) -> dict[str, str]:
+    def preamble_fields(self) -> dict[str, str]:
         trace, width = self._trace(), 1 if self.data_format == "BYTE" else 256
         before = {"LEFT": 0.1, "CENT": 0.5, "RIGH": 0.9}[self.time_reference]
         whole, real = self.style.whole, self.style.real
@@ -180,14 +180,6 @@ class InfiniiVision(Oscilloscope):
             "YOR": real % trace.centre_v,
             "YREF": whole % (self.middle_code * width * self.unsigned),
         }
-
-    @command("WAVeform:PREamble?")
-    def _preamble(self, call: Call) -> str:
-        return ",".join(self._preamble_fields().values())
-
-    @command(*(f"WAVeform:{axis}{name}?" for axis in "XY" for name in ("INCrement", "ORigin", "REFerence")))
-    def _preamble_field(self, call: Call) -> str:
-        return next(text for name, text in self._preamble_fields().items() if f":{name}" in call.header)
 
     @command("WAVeform:DATA?")
     def _data(self, call: Call) -> bytes:

@@ -63,6 +63,10 @@ class Oscilloscope(ScpiInstrument):
     def centre_v(self, channel: int) -> float:
         raise NotImplementedError
 
+    def preamble_fields(self) -> dict[str, str]:
+        """In their order, by the short keyword that asks for each."""
+        raise NotImplementedError
+
     def step_v(self, channel: int) -> float:
         return self.scale_v[channel] / _CODES_PER_DIVISION
 
@@ -122,3 +126,11 @@ class Oscilloscope(ScpiInstrument):
     @command("CHANnel#:RANGe?")
     def vertical_range(self, call: Call) -> str:
         return self.style.real % (self.scale_v[call.suffix] * _DIVISIONS)
+
+    @command("WAVeform:PREamble?")
+    def _preamble(self, call: Call) -> str:
+        return ",".join(self.preamble_fields().values())
+
+    @command(*(f"WAVeform:{axis}{name}?" for axis in "XY" for name in ("INCrement", "ORigin", "REFerence")))
+    def _preamble_field(self, call: Call) -> str:
+        return next(text for name, text in self.preamble_fields().items() if f":{name}" in call.header)

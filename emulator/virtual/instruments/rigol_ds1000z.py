@@ -130,7 +130,7 @@ class RigolDs1000z(Oscilloscope):
         picked = np.arange(_SCREEN_POINTS) * len(trace.codes) // _SCREEN_POINTS
         return trace._replace(codes=trace.codes[picked], interval_s=_DIVISIONS * self.time_scale_s / _SCREEN_POINTS)
 
-    def _preamble_fields(self) -> dict[str, str]:
+    def preamble_fields(self) -> dict[str, str]:
         channel, real = self.source_channel, self.style.real
         if (trace := self._trace()) is None or self.free_running:
             on_screen = _SCREEN_POINTS, _DIVISIONS * self.time_scale_s / _SCREEN_POINTS
@@ -148,14 +148,6 @@ class RigolDs1000z(Oscilloscope):
             "YOR": str(round(-trace.centre_v / trace.step_v)),
             "YREF": str(self.middle_code),
         }
-
-    @command("WAVeform:PREamble?")
-    def _preamble(self, call: Call) -> str:
-        return ",".join(self._preamble_fields().values())
-
-    @command(*(f"WAVeform:{axis}{name}?" for axis in "XY" for name in ("INCrement", "ORigin", "REFerence")))
-    def _preamble_field(self, call: Call) -> str:
-        return next(text for name, text in self._preamble_fields().items() if f":{name}" in call.header)
 
     @command("WAVeform:DATA?")
     def _data(self, call: Call) -> bytes:
