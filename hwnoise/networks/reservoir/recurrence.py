@@ -47,7 +47,7 @@ class Recurrence:
         """Write what the neurons put out to `out`, and give the next state. `inputs` is (..., row, input)."""
         further = np.ones((*state.shape[:2], inputs.shape[-1] + 1), np.float32)
         further[..., :-1] = inputs
-        fed = [np.ascontiguousarray(part).reshape(-1, part.shape[2]) for part in (state, further)]
+        fed: list[Any] = [np.ascontiguousarray(part).reshape(-1, part.shape[2]) for part in (state, further)]
         summed = np.hstack(fed) @ self._matrix if self._dense else sparse_product(*fed, *self._matrix)
         following: Rows = np.tanh(summed, out=summed).reshape(state.shape)
         if self._leak != 1:

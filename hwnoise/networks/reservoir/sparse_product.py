@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types, uint64
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy import uint64
 from numpy.typing import NDArray
 
 _WIDTH = 16
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _weighted_sum(typing: Any, tile: Any, sources: Any, weights: Any, start: Any, stop: Any, sums: Any, to: Any) -> Any:
     """sums[to] = Σ weights[k] · tile[sources[k]] for k in start..stop. A plain loop keeps the sum in memory, not in a
     register, and takes three times as long.
@@ -56,7 +57,8 @@ def sparse_product(
         _transpose(state[first : first + count], tile)
         _transpose(further[first : first + count], tile[neurons:])
         for neuron in range(neurons):
-            _weighted_sum(tile, sources, weights, starts[neuron], starts[neuron + 1], sums, neuron)
+            start, stop = starts[neuron], starts[neuron + 1]
+            _weighted_sum(tile, sources, weights, start, stop, sums, neuron)  # type: ignore[call-arg]
         _transpose(sums[:, :count], out[first:])
     return out
 
