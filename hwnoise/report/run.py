@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hwnoise.core.calibration import Calibration
 from hwnoise.core.estimate import Estimate
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks import Outputs, Run
@@ -78,7 +79,8 @@ class Summary:
         return Table(caption, ["", "Measured", "Predicted"], rows)
 
     def notices(self) -> list[Notice]:
-        notices = [Notice(f"Layer {each.index} parts.", _cause(each)) for each in self.run.layers if not each.agrees]
+        parting = (layer for layer in self.run.layers if not layer.agrees)
+        notices = [Notice(f"Layer {layer.index} is not as predicted.", _cause(layer)) for layer in parting]
         if not notices:
             text = "Each analog layer's mean square error is as predicted, within 10% and chance."
             notices.append(Notice("The device follows its calibration.", text, good=True))
@@ -153,11 +155,11 @@ def _layer_section(layer: LayerRun) -> Section:
     def by_channel(ax: "Axes") -> None:
         for errors, style, name in zip(_both(layer), ("o", "_"), ("measured", "predicted"), strict=True):
             channels = np.sort(np.argsort(-layer.measured.channel_rms)[:_DOTS])
-            ax.plot(channels, errors.channel_mean[channels], style, markersize=5, label=f"mean, {name}")
-            ax.plot(channels, errors.channel_rms[channels], style, markersize=5, label=f"rms, {name}")
+            ax.plot(channels, errors.channel_mean[channels], style, markersize=5, color="C0", label=f"mean, {name}")
+            ax.plot(channels, errors.channel_rms[channels], style, markersize=5, color="C1", label=f"rms, {name}")
         ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         ax.set(xlabel="channel", ylabel="error")
-        ax.legend()
+        _legend_above(ax)
 
     def by_level(ax: "Axes") -> None:
         for errors, style, name in zip(_both(layer), ("o", "-"), ("measured", "predicted"), strict=True):
@@ -165,10 +167,10 @@ def _layer_section(layer: LayerRun) -> Section:
             counts = np.bincount(level)
             parts = errors.asked, errors.values.mean(axis=1), np.mean(errors.values**2, axis=1)
             asked, mean, square = (np.bincount(level, part.ravel())[counts > 0] / counts[counts > 0] for part in parts)
-            ax.plot(asked, mean, style, label=f"mean, {name}")
-            ax.plot(asked, np.sqrt(square), style, label=f"rms, {name}")
+            ax.plot(asked, mean, style, color="C0", label=f"mean, {name}")
+            ax.plot(asked, np.sqrt(square), style, color="C1", label=f"rms, {name}")
         ax.set(xlabel="activation asked for", ylabel="error")
-        ax.legend()
+        _legend_above(ax)
 
     shown = f" Of more than {_DOTS} channels, those with the largest errors." * (placement.channels > _DOTS)
     return Section(
@@ -184,6 +186,12 @@ def _layer_section(layer: LayerRun) -> Section:
     )
 
 
+def _legend_above(ax: "Axes") -> None:
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.2 * (high - low))
+    ax.legend(loc="upper center", ncols=2)
+
+
 def _provenance(run: Run) -> Section:
     recording = run.layers[0].recording
     rows: list[list[object]] = [["Network", repr(run.network)], ["Started (UTC)", recording.started_utc]]
@@ -191,4 +199,7 @@ def _provenance(run: Run) -> Section:
         rows += [[name, str(value)]] if value else []
     instruments = recording.snapshot.instruments if recording.snapshot else ()
     rows += [[part.driver, part.identity or "no identity"] for part in instruments]
+    if isinstance(run.calibration, Calibration):
+        rows.append(["Hash of the calibration's data", run.calibration.provenance.data_hash or "unknown"])
+        rows += [["Problem of the calibration", problem.message] for problem in run.calibration.problems]
     return Section("Provenance", [Table("", ["", ""], rows)])

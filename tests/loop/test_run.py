@@ -122,7 +122,7 @@ def test_the_report_says_where_and_why_the_device_parts(tmp_path, changes, words
     result = hn.run(NET, X, device, photonic())
     result.report(tmp_path / "run.html", NET(X).argmax(axis=1))
     page = (tmp_path / "run.html").read_text(encoding="utf-8")
-    assert "Layer 2 parts." in page
+    assert "Layer 2 is not as predicted." in page
     assert words in page
     assert "&lt;b&gt;x" in page
 

@@ -19,6 +19,7 @@ from hwnoise.networks.prediction import predict
 from hwnoise.networks.running.step import DeviceStep
 
 _COMPARED_VALUES = 1 << 21
+_SAMPLED_VALUES = 1 << 17
 _PARTS_ABOVE = 0.1  # of a mean square error
 _STANDARD_ERRORS = 4
 
@@ -88,8 +89,9 @@ class LayerRun:
 
     @functools.cached_property
     def predicted(self) -> Errors:
-        """The same rows, sampled from the model."""
-        asked, repeats = self.measured.asked, self.measured.values.shape[1]
+        """The same rows, sampled from the model: more often than they were measured, if the run is short."""
+        asked = self.measured.asked
+        repeats = max(self.measured.values.shape[1], _SAMPLED_VALUES // asked.size)
         return self._errors(asked, self.step.model.forward(asked, 0, repeats=repeats).outputs)
 
     def _errors(self, asked: FloatArray, outputs: FloatArray) -> Errors:
@@ -104,7 +106,7 @@ class LayerRun:
         rounding = (1e-6 * np.ptp(self.step.placement.range or 0.0)) ** 2
         for measured, predicted in pairs:
             ours, theirs = (np.mean(errors**2, axis=2).ravel() for errors in (measured, predicted))
-            chance = _STANDARD_ERRORS * math.sqrt((ours.var() + theirs.var()) / len(ours))
+            chance = _STANDARD_ERRORS * math.sqrt(theirs.var() * (1 / len(ours) + 1 / len(theirs)))
             if abs(ours.mean() - theirs.mean()) > _PARTS_ABOVE * theirs.mean() + chance + rounding:
                 return False
         return True
