@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import NormalDist
@@ -89,7 +89,10 @@ def compare(*calibrations: _Source | Sequence[_Source]) -> Comparison:
     known = [name for name, estimates in series.items() if sum(one is not None for one in estimates) > 1]
     if not known:
         raise InputError("no estimate is known in two of these calibrations: see their problems")
-    terms = {name: _change(series[name], labels, days, len(known)) if name in known else None for name in series}
+    terms: dict[str, Change | None] = dict.fromkeys(series)
+    for name in known:
+        drifts = any(name in cal.splits and cal.splits[name].slow > 0.1 * cal.splits[name].white for cal in cals)
+        terms[name] = _change(series[name], labels, days, len(known), drifts)
     return Comparison(tuple(labels), None if days is None else tuple(days.tolist()), terms, tuple(notes))
 
 
@@ -149,18 +152,21 @@ def _settings(cal: Calibration) -> dict[str, str]:
     }
 
 
-def _change(series: Sequence[Estimate | None], labels: Sequence[str], days: FloatArray | None, terms: int) -> Change:
+def _change(
+    series: Sequence[Estimate | None], labels: Sequence[str], days: FloatArray | None, terms: int, drifts: bool
+) -> Change:
     present = [index for index, estimate in enumerate(series) if estimate is not None]
     estimates, count = [estimate for estimate in series if estimate is not None], len(present)
     times = np.array(present, np.float64) if days is None else days[present]
     # Bonferroni's bound, over both directions of every shape of every term.
     shapes = 1 if count == 2 else 2 * count - 2
-    strict = Contrasts(estimates, -NormalDist().inv_cdf(FALSE_ALARMS / (2 * terms * shapes)))
+    judged = _widened(estimates) if drifts else estimates
+    strict = Contrasts(judged, -NormalDist().inv_cdf(FALSE_ALARMS / (2 * terms * shapes)))
     named = [labels[index] for index in present]
     found = ((strict.of(weights), shape) for shape, weights in _shapes(named, times))
     strongest, shape = max(found, key=lambda pair: clearance(pair[0]))
     changed = clearance(strongest) > 1
-    plain = Contrasts(estimates)
+    plain = Contrasts(judged)
     ends = np.zeros(count)
     ends[[0, -1]] = -1, 1
     slope = plain.of(_slope_weights(times)) if count > 2 else None
@@ -170,6 +176,16 @@ def _change(series: Sequence[Estimate | None], labels: Sequence[str], days: Floa
     elif changed and estimates[0].low > 0:
         message += f" ({estimates[-1].value / estimates[0].value - 1:+.1%})"
     return Change(changed, message, tuple(series), plain.of(ends), slope)
+
+
+def _widened(estimates: Sequence[Estimate]) -> list[Estimate]:
+    """Under drift the width of an interval is itself a rough estimate, so none counts as narrower than is usual."""
+    ratios = [(one.low / one.value, one.high / one.value) for one in estimates if one.low > 0]
+    low, high = np.mean(ratios, axis=0).tolist() if ratios else (1.0, 1.0)
+    return [
+        replace(one, low=one.value * low, high=one.value * high) if one.high < one.value * high and one.low > 0 else one
+        for one in estimates
+    ]
 
 
 def _slope_weights(times: FloatArray) -> FloatArray:

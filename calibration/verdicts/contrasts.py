@@ -34,13 +34,16 @@ class Contrasts:
         further_below, further_above = _reaches(dof, sigmas) / _reaches(dof, Z_95)
         self._above = above * further_above
         self._below = np.where(cut, 0.0, below * further_below)
+        # A sum of several is less skewed than its parts, and so reaches further down.
+        self._below_in_sums = np.where(cut, 0.0, below / _reaches(dof, Z_95)[0] * np.sqrt(2 / dof) * sigmas)
         self._floors = np.where(cut, lows, self.values)
 
     def of(self, weights: FloatArray) -> Estimate:
         rising, falling = np.maximum(weights, 0), np.maximum(-weights, 0)
 
         def least(plus: FloatArray, minus: FloatArray) -> float:
-            reach = np.hypot.reduce(plus * self._below + minus * self._above)
+            below = self._below if np.count_nonzero(plus) == 1 else self._below_in_sums
+            reach = np.hypot.reduce(plus * below + minus * self._above)
             return float(plus @ self._floors - minus @ self.values - reach)
 
         return Estimate(float(weights @ self.values), least(rising, falling), -least(falling, rising), self._units)

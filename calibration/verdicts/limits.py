@@ -14,6 +14,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.provenance import Conditions
 from hwnoise.core.settings import Settings
 from hwnoise.io.atomic import PathLike
+from hwnoise.io.document import Document
 from hwnoise.io.versions import require_version
 
 PROBLEM_CODES = (
@@ -54,8 +55,6 @@ def limits_of(source: Mapping[str, Any] | PathLike, terms: Collection[str]) -> L
         return _parsed(source, terms, lambda _: nullcontext())
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"limits must be a dictionary or the path of a TOML file, not {type(source).__name__}")
-    from hwnoise.io.document import Document
-
     document = Document(source, "limits file")
     require_version(source, "limits file", document.tables.pop("format_version", 1), _FORMAT_VERSION)
     return _parsed(document.tables, terms, document.blaming)

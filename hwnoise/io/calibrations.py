@@ -5,11 +5,13 @@ from pathlib import Path
 
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import FileError, InputError
+from hwnoise.core.noise import TERMS
 from hwnoise.io.atomic import PathLike, reason, write_text
 from hwnoise.io.versions import require_version
 
 _FORMAT, _FORMAT_VERSION = "hwnoise-calibration", 1
 MAX_BYTES = 1 << 30
+_LARGEST = 1e150  # its square is still a float
 
 
 def write_calibration(calibration: Calibration, path: PathLike) -> None:
@@ -24,12 +26,23 @@ def load_calibration(path: PathLike) -> Calibration:
         fields = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise FileError(f"cannot read {path}: {reason(error)}") from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         raise FileError(f"{path} is damaged, or not JSON: {error}") from error
     if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:
         raise FileError(f"{path} is not a hwnoise calibration: make one with `hwnoise calibrate FILE -o cal.json`")
     require_version(path, "calibration", fields.pop("format_version", None), _FORMAT_VERSION)
     try:
-        return Calibration(**fields)
+        return _checked(Calibration(**fields))
     except InputError as error:
         raise FileError(f"{path} is damaged: {error}") from error
+
+
+def _checked(calibration: Calibration) -> Calibration:
+    """An edited file could otherwise pass a check with an interval that is none."""
+    for name, estimate in calibration.estimates.items():
+        if estimate and not 0 <= estimate.low <= estimate.value <= estimate.high < _LARGEST:
+            raise InputError(f"the estimate {name[:60]!r} does not have 0 ≤ low ≤ value ≤ high")
+    covariance = calibration.term_covariance
+    if covariance.shape != (len(TERMS),) * 2 or covariance.diagonal().min() < 0 or abs(covariance).max() > _LARGEST:
+        raise InputError(f"term_covariance is not a covariance of {len(TERMS)} terms")
+    return calibration

@@ -18,7 +18,7 @@ def read_object(source: Any, options: ReadOptions) -> Recording:
     if isinstance(source, Recording):
         return source
     if isinstance(source, np.ndarray):
-        array = source.astype(np.float64).filled(np.nan) if isinstance(source, np.ma.MaskedArray) else source
+        array = np.where(source.mask, np.nan, source.data) if isinstance(source, np.ma.MaskedArray) else source
         return recording_from([Variable.holding("array", array)], options)
     libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "pandas" in libraries and hasattr(source, "reset_index"):

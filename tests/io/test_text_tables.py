@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hwnoise as hn
-from hwnoise.io.tables import assembly, text
+from hwnoise.io.tables import loading, text
 
 NAN, INF = np.nan, np.inf
 TWO = [[1.5, -2.25], [1.25, -2.5], [1.75, -2.125]]
@@ -231,7 +231,8 @@ def test_options_settle_what_is_ambiguous(read):
 
 
 def test_labview_segments_are_read_on(read):
-    segment = "Channels\t2\t\nY_Unit_Label\tVolts\tVolts\nDelta_X\t0.5\t0.5\n***End_of_Header***\t\t\nX_Value\ta\tb\tComment\n"
+    segment = "Channels\t2\t\nY_Unit_Label\tVolts\tVolts\nDelta_X\t0.5\t0.5\n***End_of_Header***\t\t\n"
+    segment += "X_Value\ta\tb\tComment\n"
     rows = "".join(f"\t{row}\n" for row in BARE.replace(",", "\t").split("\n")[:3])
     recording = read("LabVIEW Measurement\t\nWriter_Version\t2\n\t\n" + (segment + rows + "\t\n") * 3)
     assert_array_equal(recording.readings, [TWO * 3])
@@ -241,7 +242,7 @@ def test_labview_segments_are_read_on(read):
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_oddities_deep_in_a_long_file(read, monkeypatch, on_disk):
     monkeypatch.setattr(text, "_BLOCK_BYTES", 100_000)
-    monkeypatch.setattr(assembly, "_ON_DISK_ABOVE_BYTES", 0 if on_disk else 1 << 30)
+    monkeypatch.setattr(loading, "_ON_DISK_ABOVE_BYTES", 0 if on_disk else 1 << 30)
     values = np.random.default_rng(0).normal(size=(8000, 2))
     lines = [f"{shot},{a!r},{b!r}" for shot, (a, b) in enumerate(values.tolist())]
     lines[3000], values[3000] = "3000,OVLD,", (INF, NAN)

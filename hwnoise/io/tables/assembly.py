@@ -1,13 +1,9 @@
 """Makes a recording of a table."""
 
-import io
-import tempfile
-import weakref
-from dataclasses import dataclass, replace
-from typing import IO, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.errors import InputError
@@ -16,63 +12,17 @@ from hwnoise.io.levels import padded
 from hwnoise.io.metadata import split_unit
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.cells import DARK_WORDS, number_of
-from hwnoise.io.tables.roles import Roles, find_roles
+from hwnoise.io.tables.loading import Labels, label_of, load
+from hwnoise.io.tables.roles import find_roles
 from hwnoise.io.tables.table import Column, Table
-from hwnoise.io.tables.times import Timing, find_timing, unit_seconds
+from hwnoise.io.tables.times import Timing, find_timing
 from hwnoise.io.units import standard, to_one_unit
-
-_ON_DISK_ABOVE_BYTES = 1 << 30
-_SCPI_OVERLOAD, _SCPI_NAN = 9.9e37, 9.91e37
-
-
-class _Growing:
-    """Floats that grow by rows without a second copy, in a temporary file if there may be too many for memory."""
-
-    def __init__(self, table: Table) -> None:
-        self._store: IO[bytes] = io.BytesIO()
-        if table.size_bytes > _ON_DISK_ABOVE_BYTES:
-            self._store = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._store.close)
-
-    def add(self, rows: NDArray[Any]) -> None:
-        self._store.write(np.ascontiguousarray(rows, np.float64).data)
-
-    def array(self) -> FloatArray:
-        if isinstance(self._store, io.BytesIO):
-            return np.frombuffer(self._store.getbuffer())
-        self._store.flush()
-        return np.memmap(self._store, np.float64, "r")
-
-
-@dataclass
-class _Labels:
-    """A column of few distinct values, numbered in the order in which they come."""
-
-    column: Column
-    codes: _Growing
-    names: dict[str, int]
-
-    def add(self, cells: NDArray[Any]) -> None:
-        import pandas as pd
-
-        codes, names = pd.factorize(cells)
-        self.codes.add(np.array([self.names.setdefault(_label(name), len(self.names)) for name in names])[codes])
-
-
-def _label(cell: str) -> str:
-    """One spelling for 0.5, 0,50 and 5e-1, and for Dark and DARK."""
-    number = number_of(cell.strip().replace(",", "."), ".")
-    return (
-        (cell.strip().lower() if cell.strip().lower() in DARK_WORDS else cell.strip())
-        if number is None
-        else f"{number:.15g}"
-    )
 
 
 def recording_of(table: Table, options: ReadOptions) -> Recording:
     notes = table.notes
     roles = find_roles(table.columns, options, notes)
-    readings, times, labels = _read(table, roles, options)
+    readings, times, labels = load(table, roles, options)
     channels = roles.channels
     if not options.channels and (empty := [i for i, c in enumerate(channels) if _is_empty(c, readings[:, i])]):
         if len(empty) == len(channels):
@@ -82,7 +32,9 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
     names = [split_unit(column.label)[0] or column.label for column in channels]
     units = [options.units or unit for unit in _units(table, channels, labels.get(roles.unit))]
     codes = {
-        column: label.codes.array().astype(np.intp) for column, label in labels.items() if column is not roles.unit
+        column: label.codes.array().ravel().astype(np.intp)
+        for column, label in labels.items()
+        if column is not roles.unit
     }
     rows: IntArray | None = None
     in_turn = False
@@ -102,7 +54,7 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
     timing = Timing(stated.interval_s)
     if times is not None:
         timing = find_timing(times, stated.interval_s, roles.times[0].kind != "number", notes)
-    levels = [(labels[column], codes[column]) for column in roles.levels]
+    levels: list[tuple[Labels, IntArray]] = [(labels[column], codes[column]) for column in roles.levels]
     fields = _by_level(readings, timing, levels, options, notes) if levels else _by_segment(readings, timing, notes)
     recording = Recording(**fields, interval_s=timing.interval_s, units=unit, simultaneous=not in_turn)
     return replace(
@@ -114,58 +66,11 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
     )
 
 
-def _read(table: Table, roles: Roles, options: ReadOptions) -> tuple[FloatArray, FloatArray | None, dict[Any, _Labels]]:
-    """The readings as (row, channel), the times in seconds, and the columns of labels."""
-    stamps = {}
-    if stamped := [column for column in roles.times if column.kind != "number"]:
-        from hwnoise.io.tables.stamps import Stamps
-
-        stamps = {column: Stamps(column, options.date_order) for column in stamped}
-    scale = 1.0
-    if roles.times and not stamps:
-        scale = unit_seconds(roles.times[0], options.time_unit, table.metadata.time_unit, table.notes)
-    labelled = filter(None, [*roles.levels, roles.which, roles.unit])
-    labels = {column: _Labels(column, _Growing(table), {}) for column in labelled}
-    readings, clocks = _Growing(table), {column: _Growing(table) for column in roles.times}
-    # Index columns are read only so that a row of another sort shows.
-    numbers = [column.number for column in (*roles.channels, *roles.indices, *roles.times) if column not in stamps]
-    count = 0
-    for block in table.blocks(numbers, [column.number for column in (*stamps, *labels)]):
-        if not len(block[numbers[0]]):
-            continue
-        values = np.array([block[column.number] for column in roles.channels], np.float64).T
-        count += len(values)
-        readings.add(_with_overloads(values))
-        for column, clock in clocks.items():
-            with np.errstate(over="ignore"):
-                clock.add(
-                    stamps[column].parts(block[column.number]) if column in stamps else block[column.number] * scale
-                )
-        for column, label in labels.items():
-            label.add(block[column.number])
-    if not count:
-        raise InputError("it holds no readings")
-    parts = [
-        stamps[column].seconds(clock.array().reshape(-1, 2), len(stamps) > 1) if column in stamps else clock.array()
-        for column, clock in clocks.items()
-    ]
-    return readings.array().reshape(count, -1), sum(parts[1:], parts[0]) if parts else None, labels
-
-
-def _with_overloads(values: FloatArray) -> FloatArray:
-    """SCPI instruments write 9.9e37 for an overload, and 9.91e37 for no reading."""
-    least = _SCPI_OVERLOAD * 0.9999
-    if not -least < values.min() <= values.max() < least:
-        values[np.isclose(np.abs(values), _SCPI_NAN, rtol=1e-5)] = np.nan
-        values[values >= least], values[values <= -least] = np.inf, -np.inf
-    return values
-
-
 def _is_empty(column: Column, values: FloatArray) -> bool:
     return bool(np.isnan(column.sample).all() and np.isnan(values).all())
 
 
-def _units(table: Table, channels: list[Column], in_rows: _Labels | None) -> list[str]:
+def _units(table: Table, channels: list[Column], in_rows: Labels | None) -> list[str]:
     if in_rows and (named := {standard(" ".join(name.split())) for name in in_rows.names if name != "nan"}):
         if len(named) > 1:
             raise InputError(
@@ -204,7 +109,7 @@ def _by_segment(readings: FloatArray, timing: Timing, notes: list[str]) -> dict[
 
 
 def _by_level(
-    readings: FloatArray, timing: Timing, levels: list[tuple[_Labels, IntArray]], options: ReadOptions, notes: list[str]
+    readings: FloatArray, timing: Timing, levels: list[tuple[Labels, IntArray]], options: ReadOptions, notes: list[str]
 ) -> dict[str, Any]:
     codes = levels[0][1]
     for label, more in levels[1:]:
@@ -214,7 +119,7 @@ def _by_level(
     values = [[known[code[rows[0]]] for known, (_, code) in zip(names, levels, strict=True)] for rows in groups]
     if any("nan" in level for level in values if not set(level) & set(DARK_WORDS)):
         raise InputError(f"{columns[0]} is empty in some rows: fill it in, or give --level none")
-    marks = DARK_WORDS if options.dark_level is None else (_label(str(options.dark_level)),)
+    marks = DARK_WORDS if options.dark_level is None else (label_of(str(options.dark_level)),)
 
     def is_dark(level: list[str]) -> bool:
         flags = [
@@ -248,5 +153,5 @@ def _drive(columns: list[Column], values: list[list[str]]) -> FloatArray | None:
     chosen = [index for index, column in enumerate(columns) if column.name.startswith("drive")]
     chosen = chosen or [index for index, column in enumerate(columns) if "level" in column.name]
     drive = np.array([[number_of(level[index], ".") for index in chosen] for level in values], np.float64)
-    fractions = drive.size and drive.min() >= 0 and drive.max() <= 1 and (drive % 1).any()
+    fractions = drive.size and drive.min() >= 0 and drive.max() <= 1 and ((drive > 0) & (drive < 1)).any()
     return drive if fractions and not any(columns[index].unit for index in chosen) else None

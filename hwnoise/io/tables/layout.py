@@ -51,6 +51,7 @@ class _Shape:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
+        self._counts: dict[int, tuple[int, int]] = {}
         self.kinds = [[Kind.TEXT] if is_comment(row) else [kind_of(cell) for cell in row] for row in rows]
         self.filled = [index for index, row in enumerate(rows) if any(row)]
         runs = [list(run) for valued, run in groupby(self.filled, self._has_value) if valued]
@@ -78,9 +79,11 @@ class _Shape:
 
     def count(self, index: int) -> tuple[int, int]:
         """How many of the columns of values hold one in this row, and how many hold something else."""
-        pairs = [(self.kind(index, column), self.usual[column]) for column in self.valued]
-        fitting = sum(kind in (usual, Kind.NUMBER, Kind.MISSING) for kind, usual in pairs)
-        return fitting, sum(kind is not Kind.EMPTY for kind, _ in pairs) - fitting
+        if index not in self._counts:
+            pairs = [(self.kind(index, column), self.usual[column]) for column in self.valued]
+            fitting = sum(kind in (usual, Kind.NUMBER, Kind.MISSING) for kind, usual in pairs)
+            self._counts[index] = fitting, sum(kind is not Kind.EMPTY for kind, _ in pairs) - fitting
+        return self._counts[index]
 
     def fits(self, index: int) -> bool:
         values, others = self.count(index)
@@ -125,12 +128,13 @@ def _is_reading(shape: _Shape, index: int) -> bool:
     if not others:
         return values == len(shape.valued)
     if not values:
-        alone = len(shape.valued) == 1 and re.search(r"\d\W\d+\W?$", row[shape.valued[0]])
+        alone = len(shape.valued) == 1 and re.search(r"\d[.,\uff0e]\d+\W?$", row[shape.valued[0]])
         return bool(alone) and index > 0 and shape.count(index - 1) == (0, 1)
     odd = [row[column] for column in shape.valued if shape.kind(index, column) in (Kind.TEXT, Kind.NEAR_NUMBER)]
     repeated = any(other[:1] == row[:1] for other in shape.rows[max(index - 1, 0) : index + 2] if other is not row)
     damaged = all(re.search(r"(?<![\w(])\d[\d.,]*$|^\d", cell) for cell in odd) and shape.kind(index, 0) is Kind.TEXT
-    return not shape.is_numbering(index) and (damaged or repeated or shape.kind(index, 0) in _VALUES[:2])
+    headed = index > 0 and shape.count(index - 1) == (0, len(shape.valued)) and values > others
+    return not shape.is_numbering(index) and (damaged or headed or repeated or shape.kind(index, 0) in _VALUES[:2])
 
 
 def _header(shape: _Shape, above: Sequence[Row]) -> tuple[Row, Row]:
@@ -151,6 +155,14 @@ def _header(shape: _Shape, above: Sequence[Row]) -> tuple[Row, Row]:
         first = [shape.rows[index][0] for index in shape.voters]
         if all(cell.isdigit() for cell in first) and len(set(first)) == len(first):
             return ["", *rows[-1]], []  # R names no column of row numbers
+    if (
+        rows
+        and len(rows[-1]) == 2
+        and rows[-1][0]
+        and not re.fullmatch(r"\d", value := rows[-1][1])
+        and kind_of(value) in _VALUES[:2]
+    ):
+        return [], []  # a setting and its value
     return (rows[-1] if rows and spans(rows[-1]) else []), []
 
 

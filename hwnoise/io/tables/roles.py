@@ -81,7 +81,7 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
     if accompanied and name and 2 * len(set(values.tolist())) <= max(len(column.sample), 2):
         if options.level is None and _LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2):
             return "level"
-        if _WHICH.fullmatch(name) and len(numeric) <= 4 and (column.kind == "text" or not (values % 1).any()):
+        if _WHICH.fullmatch(name) and len(numeric) <= 4 and (column.kind == "text" or (values == values.round()).all()):
             return "which"
     if column.kind == "text":
         if name in ("unit", "units"):

@@ -48,7 +48,7 @@ def read_sheet(path: Path, options: ReadOptions) -> Table:
             yield reader.block(some)
         reader.finish()
 
-    return Table(layout.columns, blocks, layout.metadata, notes)
+    return Table(layout.columns, blocks, len(sheets[name]), layout.metadata, notes)
 
 
 def _layouts(sheets: dict[str, list[list[Any]]], options: ReadOptions) -> dict[str, Layout]:

@@ -45,9 +45,9 @@ class Table:
     columns: list[Column]
     blocks: Callable[[Sequence[int], Sequence[int]], Iterator[Block]]
     """Reads the first columns as numbers, and the second as strings."""
+    rows_expected: int
     metadata: Metadata = field(default_factory=Metadata)
     notes: list[str] = field(default_factory=list)
-    size_bytes: int = 0
 
 
 def table_of(vectors: Sequence[tuple[str, NDArray[Any], str]], metadata: Metadata, notes: list[str]) -> Table:
@@ -77,7 +77,7 @@ def table_of(vectors: Sequence[tuple[str, NDArray[Any], str]], metadata: Metadat
                     block[number] = numbers_of(cells, range(first + 1, first + rows + 1), columns[number], ".", "row")
             yield block | {number: _strings(block[number]) for number in texts}
 
-    return Table(columns, blocks, metadata, notes, sum(array.nbytes for array in arrays))
+    return Table(columns, blocks, len(arrays[0]), metadata, notes)
 
 
 def _strings(values: NDArray[Any]) -> NDArray[Any]:

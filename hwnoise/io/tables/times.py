@@ -1,5 +1,6 @@
 """What a column of times says: its unit, the interval, and where segments start."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,7 @@ from hwnoise.io.metadata import bracketed
 from hwnoise.io.tables.table import Column
 from hwnoise.io.units import seconds_in
 
-_STEPS_AT_ONCE = 1 << 20
+_STEPS_AT_ONCE = 1 << 17
 _SPREADSHEET_DAYS = (25_000, 75_000)  # the years 1968 to 2105
 
 
@@ -50,10 +51,13 @@ def find_timing(times: FloatArray, stated_s: float | None, stamped: bool, notes:
     backwards, even, complete = [], True, True
     for first in range(0, len(times) - 1, _STEPS_AT_ONCE):
         with np.errstate(all="ignore"):
-            block = np.diff(times[first : first + _STEPS_AT_ONCE + 1]) * direction
-        backwards += (np.flatnonzero(block < 0) + first + 1).tolist()
-        even &= bool(np.abs(block - interval).max() <= 0.01 * interval)
-        complete &= bool(np.isfinite(block).all())
+            block = np.diff(times[first : first + _STEPS_AT_ONCE + 1])
+            block *= direction
+        least, most = float(block.min()), float(block.max())
+        if not least >= 0:
+            backwards += (np.flatnonzero(block < 0) + first + 1).tolist()
+        even &= 0.99 * interval <= least and most <= 1.01 * interval
+        complete &= math.isfinite(least) and math.isfinite(most)
     if np.mean(steps == 0) > 0.05:
         notes.append("The times are too coarse to tell readings apart, so only the mean interval is used.")
         changes = np.flatnonzero(steps > 0)

@@ -1,0 +1,64 @@
+"""Reading CSV beside pandas: time, and peak memory over that of the imports, each in a fresh process. Linux only.
+
+Usage: python benchmarks/readers.py [megabytes]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from timing import print_table
+
+MEASURE = """
+import json, re, sys, time
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+{setup}
+read(sys.argv[2])
+before, start = peak(), time.perf_counter()
+result = read(sys.argv[1])
+print(json.dumps([time.perf_counter() - start, peak() - before, peak(), {size}]))
+"""
+READERS = {
+    "hwnoise": MEASURE.format(setup="from hwnoise import read_recording as read", size="result.readings.nbytes"),
+    "pandas": MEASURE.format(setup="from pandas import read_csv as read", size=0),
+}
+
+
+def write(path, megabytes, channels):
+    """A column of times, and readings of seven digits."""
+    rng, rows = np.random.default_rng(0), max(int(min(megabytes, 10) * 1e6) // (10 * channels + 10) // 10, 10)
+    with path.open("wb") as file:
+        file.write(",".join(["Time (s)", *(f"CH{index} (V)" for index in range(channels))]).encode() + b"\n")
+        readings, first = list(rng.normal(0.5, 0.01, (channels, rows)).round(7)), 0
+        while file.tell() < megabytes * 1e6:
+            table = pa.table([np.arange(first, first + rows) / 1000, *readings], names=["x"] * (channels + 1))
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+            first += rows
+
+
+def measured(reader, path, warm_up):
+    command = [sys.executable, "-c", READERS[reader], path, warm_up]
+    return min(json.loads(subprocess.check_output(command)) for _ in range(2))
+
+
+def main(large):
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        path, warm_up = Path(folder, "table.csv"), Path(folder, "small.csv")
+        write(warm_up, 0.001, 2)
+        for megabytes, channels in ((1, 4), (large, 1), (large, 8), (large / 5, 1000)):
+            write(path, megabytes, channels)
+            (ours, added, peak, size), (theirs, *_) = (measured(name, path, warm_up) for name in READERS)
+            rows.append([megabytes, channels, ours, theirs, ours / theirs, added / size, peak / size])
+    header = ["MB", "channels", "hwnoise, s", "pandas, s", "ratio", "added memory / array", "whole process / array"]
+    print_table(header, rows)
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if len(sys.argv) > 1 else 500)
