@@ -100,7 +100,7 @@ class AnalogStep:
     def _onto_neurons(self, parts: list[tuple[bool, Any]]) -> list[Mixing]:
         from scipy.sparse import csr_array
 
-        found = []
+        found: list[tuple[bool, Any]] = []
         for follows_signal, whole in parts:
             mixing = csr_array(whole)[: self.placement.neurons]
             mixing.eliminate_zeros()

@@ -108,7 +108,7 @@ class Placement:
         """(row, neuron) to signals above dark (row, tile, channel). Idle channels rest at the range's low end."""
         padded = np.full((len(activations), self.tiles * self.channels), self.range[0] if self.range else 0.0)
         padded[:, : self.neurons] = activations
-        return (self.scale * (padded + self.shift)).reshape(-1, self.tiles, self.channels)
+        return np.asarray(self.scale * (padded + self.shift)).reshape(-1, self.tiles, self.channels)
 
     def to_activations(self, signals: FloatArray) -> FloatArray:
         """The inverse of `to_signals`."""

@@ -63,7 +63,7 @@ def test_a_regression_has_errors_in_place_of_accuracy(job, cli):
         (["--save", "test.npz"], "would replace the input"),
         (["--save", "other.npz"], "is not a network"),
         (["--report", "cal.json"], "is not a .html file"),
-        (["--save", "new.onnx"], "must name an .npz file"),
+        (["--save", "new.json"], "must name an .npz"),
         (["--save", "new.npz", "--no-remedies"], "needs the remedies"),
         (["--save", "new.npz", "--pick", 99], "there are only"),
         (["--keep", 95], "must be a fraction"),

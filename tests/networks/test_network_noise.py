@@ -214,7 +214,7 @@ DEVICES = {
         "response": "saturating",
         "crosstalk": np.diag(RAMP**0.1) + 0.1 * np.eye(8, k=1),
     },
-    "out of reach": {"crosstalk": 0.4},
+    "out of reach": {"crosstalk": 0.15, "span": (0, 1150)},
     "dead channel": {"gain": 1000.0 * (np.arange(CHANNELS) != 2)},
     "turning points": {"drive_noise": 2e-3, "response": "mach_zehnder"},
     "clipping": {"clip": (150, 900), "additive_uncorrelated": 2000.0},

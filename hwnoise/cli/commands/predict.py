@@ -29,7 +29,7 @@ def command(
     ] = None,
     remedies: Annotated[bool, typer.Option(help="Try remedies, and rank them.")] = True,
     max_cost: Annotated[float, typer.Option(help="The most work a remedy may take; 1 allows no extra shots.")] = 8.0,
-    save: Annotated[Path | None, typer.Option(help="Write the improved network, as .npz.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Write the improved network, as .npz or .onnx.")] = None,
     pick: Annotated[int | None, typer.Option(min=1, help="The rank of the remedy to save. Default: the first.")] = None,
     report: Annotated[Path | None, typer.Option(help="The report to write, as .html.")] = None,
     as_json: JsonFlag = False,
@@ -106,8 +106,8 @@ def _check_save(save: Path, inputs: tuple[Path, ...]) -> None:
     """Data and recordings are .npz files too, so only an earlier network is replaced."""
     from hwnoise.networks import load_network
 
-    if save.suffix.lower() != ".npz":
-        raise InputError(f"--save must name an .npz file, which alone holds shots and ranges, not {save}")
+    if save.suffix.lower() not in (".npz", ".onnx"):
+        raise InputError(f"--save must name an .npz or an .onnx file, not {save}")
     if not save.exists():
         return
     if any(path.exists() and save.samefile(path) for path in inputs):

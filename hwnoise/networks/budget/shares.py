@@ -1,12 +1,13 @@
 """The noise budget: what each source and each analog layer does alone, and what they only do together."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.noise import NoiseModel
 from hwnoise.networks.intensities import scaled, sources
@@ -73,18 +74,22 @@ def noise_budget(
     ideal = 0.0 if classes is None else float(np.mean(clean.argmax(axis=1) == classes))
 
     def effect(job: Scenario) -> FloatArray:
-        found = trial(job, _SHOTS)
-        return np.array([found.known_variance().mean(), _lost(ideal, found, classes)])
+        return harm(trial(job, _SHOTS))
 
-    def shares(parts: dict[str, FloatArray]) -> dict[str, Share]:
-        parts = parts | {"interactions": total - sum(parts.values())}
+    def harm(found: Distribution) -> FloatArray:
+        return np.array(
+            [found.known_variance().mean(), 0.0 if classes is None else ideal - accuracy_of(found, classes)]
+        )
+
+    def shares(parts: Mapping[str, FloatArray]) -> dict[str, Share]:
+        parts = {**parts, "interactions": total - sum(parts.values())}
         return {name: share(part) for name, part in parts.items()}
 
     def share(part: FloatArray) -> Share:
         return Share(float(part[0]), None if classes is None else float(part[1]))
 
     everything = trial(scenario, _SHOTS)
-    total = np.array([everything.known_variance().mean(), _lost(ideal, everything, classes)])
+    total = harm(everything)
     unlimited = model.replace(clip=None, adc_bits=None)
     silent = effect(scenario.under(scaled(unlimited, 0.0)))
     by_source = {name: effect(scenario.under(scaled(unlimited, {name: 1.0}))) - silent for name in sources(model)}
@@ -95,10 +100,6 @@ def noise_budget(
     bits = {name: _layer_bits(scenario, index) for index, name in names.items()}
     bits["outputs"] = _bits(float(np.ptp(clean)), float(everything.squared_errors(clean).mean()))
     return Budget(share(total), shares(by_source), shares(by_layer), bits, everything.method == "exact")
-
-
-def _lost(ideal: float, found: Distribution, classes: IntArray | None) -> float:
-    return 0.0 if classes is None else ideal - accuracy_of(found, classes)
 
 
 def _alone(scenario: Scenario, index: int) -> Scenario:

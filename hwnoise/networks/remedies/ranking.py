@@ -74,7 +74,7 @@ class Ranking(Tabulated):
             costs = [f"{tried.channels:,}", f"{tried.shots:,}", f"{tried.merit:.2f}"]
             verdict = "" if tried is self.baseline else "yes" if tried.recommended else "no"
             return [
-                f"{rank:>2} {tried.remedy}",
+                f"{rank}{tried.remedy}",
                 f"{tried.rms_error:.3g}",
                 f"{tried.gain:.2f}",
                 *accuracy,
@@ -84,7 +84,7 @@ class Ranking(Tabulated):
 
         known = self.clean_accuracy is not None
         header = ["Remedy", "Rms error", "Gain", *["Accuracy"] * known, "Channels", "Shots", "Merit", "Advised"]
-        rows = [row("", self.baseline), *(row(str(rank), tried) for rank, tried in enumerate(self.remedies, 1))]
+        rows = [row("", self.baseline), *(row(f"#{rank}: ", tried) for rank, tried in enumerate(self.remedies, 1))]
         clean = f" Without noise the accuracy there is {self.clean_accuracy:.2%}." if known else ""
         return [Grid(f"Remedies by merit (gain / √cost), on {self.samples:,} held-out samples.{clean}", header, rows)]
 
