@@ -8,7 +8,7 @@ import numpy as np
 
 from hwnoise.calibration.bursts import bursts_of
 from hwnoise.calibration.fit.likelihood import Fit, maximize
-from hwnoise.calibration.fit.signal_error import deconvolved
+from hwnoise.calibration.fit.signal_error import deconvolved, without_trust_in_faint_signals
 from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, identifiable, index_of
 from hwnoise.calibration.screening.screen import Screened, screen
 from hwnoise.calibration.structure.profiles import shared_inflation
@@ -51,10 +51,12 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
     if screened.unresolved_share == 1 or not cells.variance[cells.usable].any():
         return Analysis(fit, screened, sample, TimeBehaviour.white(fit), absent, totals_only, frozenset(), {}, False)
 
-    fit, unknown = identifiable(maximize(cells, fit.model))
+    fit, unknown = identifiable(maximize(without_trust_in_faint_signals(fit), fit.model))
     fit, more = identifiable(deconvolved(fit))
     unknown |= more
     unknown_totals = identifiable(first_fit(fit.cells, _private(slots)))[1] if unknown else set()
+    if fit.model.columns and (fit.private_share * fit.cells.usable)[fit.cells.variance > 0].max() < 1e-6:
+        fit = maximize(fit.cells, fit.model.without(range(len(fit.model.private))))  # what is left is rounding
     fit = with_drive_noise(fit, screened.response, not totals_only)
 
     if "drive" in (*fit.model.private, *(column.carrier for column in fit.model.columns)):

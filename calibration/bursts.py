@@ -1,6 +1,5 @@
 """Raw readings as bursts: each pattern's repeats, and each dark, read in blocks."""
 
-import mmap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.recording import Recording
 from hwnoise.core.threads import split_over_threads
+from hwnoise.io.summary import release_pages
 
 _BLOCK_VALUES = 1 << 22
 
@@ -43,7 +43,7 @@ class Burst:
         rows = max(4, _BLOCK_VALUES // self.readings.shape[1] // 4 * 4)
         for first in range(0, len(self), rows):
             yield self.readings[first : first + rows]
-            self._release()
+            release_pages(self.readings)
 
     def blocks(self) -> Iterator[tuple[int, FloatArray]]:
         """Each block with its first repeat: patched, read-only, contiguous, in a float type that holds it exactly."""
@@ -58,14 +58,6 @@ class Burst:
             block.flags.writeable = False
             yield first, block
             first += len(block)
-
-    def _release(self) -> None:
-        """Hand a mapped file's pages back, so that memory use does not grow to the size of the file."""
-        base: Any = self.readings
-        while isinstance(base, np.ndarray):
-            base = base.base
-        if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(base).readonly:
-            base.madvise(mmap.MADV_DONTNEED)
 
     def take(self, channels: IntArray | slice = slice(None), repeats: int | None = None) -> FloatArray:
         """Some channels of the first repeats, as float64."""

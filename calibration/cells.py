@@ -67,6 +67,8 @@ class Cells:
     """And what that leaves of the squared signal."""
     slope: FloatArray | None = None
     """Of the response, at the cell's drive."""
+    lit_jitter: float = 0.0
+    """Added to `jitter` outside the dark."""
 
     @property
     def channels(self) -> int:
@@ -94,7 +96,7 @@ class Cells:
         """A tiny variance (burst, 1) added to both model and data, so that a term can be exactly zero."""
         typical = np.einsum("bc,bc->b", self.variance, self.usable) / np.maximum(self.usable.sum(axis=1), 1)
         least = typical[typical > 0].min() if typical.any() else 1.0
-        return np.asarray(1e-8 * np.maximum(typical, least)[:, None])
+        return np.asarray(1e-8 * np.maximum(typical, least) + self.lit_jitter * ~self.is_dark)[:, None]
 
     def without(self, excluded: BoolArray) -> "Cells":
         return replace(self, usable=self.usable & ~excluded)
@@ -110,8 +112,9 @@ class Cells:
         if len(channels) == self.channels:
             return self
         bursts = [replace(burst, readings=burst.take(channels), patch=None) for burst in self.bursts]
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return Cells(bursts, **{name: a.take(channels, axis=1) for name, a in arrays.items() if a is not None})
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        taken = {name: array.take(channels, axis=1) for name, array in arrays.items() if isinstance(array, np.ndarray)}
+        return replace(self, bursts=bursts, **taken)
 
     def scatter_times(self, rows: slice, vectors: FloatArray) -> tuple[list[FloatArray], FloatArray]:
         """For vectors (burst, column, channel): each burst's projections (repeat, column), and scatter times them."""

@@ -26,6 +26,9 @@ def page_id(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=page_id)
 def test_examples_run(page, tmp_path, monkeypatch, cli):
+    for extra in ("torch", "onnx"):
+        if any(extra in text for _, text in examples(page)):
+            pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
     for kind, text in examples(page):

@@ -70,7 +70,9 @@ def _mean_error(fit: Fit, levels: Levels) -> FloatArray:
     x = np.abs(cells.signal[levels.where])
     slope = (shot + 2 * multiplicative * x) / (additive + shot * x + multiplicative * x**2 + cells.jitter[rows, 0])
     # Twice the mean's own error: the dark level is as noisy.
-    return np.asarray(2 * slope**2 * fit.total_variance[levels.where] / cells.repeats[rows] * ~cells.is_dark[rows])
+    error = 2 * slope**2 * fit.total_variance[levels.where] / cells.repeats[rows] * ~cells.is_dark[rows]
+    # The faintest signals are lost in shared noise altogether. So is any miss in their own.
+    return np.asarray(error + (1e-3 / fit.private_share[levels.where].astype(np.float64)) ** 2)
 
 
 def _slopes(fit: Fit, levels: Levels) -> list[FloatArray]:

@@ -70,7 +70,12 @@ def fit_response(fit: Fit) -> Response | None:
     misfits = richest.misfits(signal[:, sample].T)
     dof = usable[:, sample].sum(axis=0).mean() - len(misfits)
     dispersion = max(1.0, misfits[-1] / dof) if dof >= 2 else 1.0
-    terms = 1 + int(np.argmin(misfits / dispersion + _TERM_COST * np.arange(len(misfits))))
+    costs = _TERM_COST * np.arange(len(misfits))
+    if cells.is_dark.any():
+        # An error in the dark level shifts every pattern alike, so the constant term must gain more.
+        dark_error = fit.total_variance[np.ix_(cells.is_dark, sample)].mean(axis=0) / cells.repeats[cells.is_dark].sum()
+        costs[1:] += _TERM_COST * np.mean(dark_error * weight[:, sample].sum(axis=0)) / 2
+    terms = 1 + int(np.argmin(misfits / dispersion + costs))
 
     blocks = [slice(start, start + _BLOCK_CHANNELS) for start in range(0, cells.channels, _BLOCK_CHANNELS)]
     coefficients = np.concatenate([polynomials(block, terms).coefficients(signal[:, block].T) for block in blocks])

@@ -34,7 +34,8 @@ def variances_of(analysis: Analysis) -> Variances:
     explained = fit.errors**2 * inflation + np.diag(from_means)
     runs = np.array([burst.run for burst in fit.cells.bursts])
     excess = np.maximum(*(_disagreement(fit, parts, explained) for parts in (np.arange(runs.size), runs)))
-    widening = np.sqrt(inflation * excess) / behaviour.kept
+    # Once for what the means hid, and once since that share is itself estimated, and errs together with the variance.
+    widening = np.sqrt(inflation * excess) / behaviour.kept**2
     covariance = fit.covariance * np.outer(widening, widening) + from_means
     return Variances(corrected_variances(fit) / behaviour.kept, covariance, np.maximum(dof, 1.0))
 

@@ -11,13 +11,16 @@ _SAMPLED_CHANNELS, _SAMPLED_READINGS = 32, 4096
 
 
 def adc_step(cells: Cells) -> FloatArray:
-    """The smallest gap between each channel's readings, or 0 where no value ever comes twice."""
+    """The smallest gap between each channel's readings, or 0 where values hardly ever come twice."""
     channels = np.unique(np.linspace(0, cells.channels - 1, _SAMPLED_CHANNELS).astype(np.int64))
     repeats = max(2, _SAMPLED_READINGS // len(cells.bursts))
     sample = np.concatenate([burst.take(channels, repeats) for burst in cells.bursts])
     gaps = np.diff(np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0), axis=0)
     smallest = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf) * 1.0
-    smallest[~(gaps == 0).any(axis=0)] = 0.0
+    # A noiseless cell, such as the dark under purely multiplicative noise, repeats its value without any converter.
+    moving = np.repeat(cells.variance[:, channels] > 0, [min(len(burst), repeats) for burst in cells.bursts], axis=0)
+    varied = np.sort(np.where(moving | ~moving.any(axis=0), sample, np.nan), axis=0)
+    smallest[((varied[1:] == varied[:-1]) & np.isfinite(varied[1:])).mean(axis=0) < 0.005] = 0.0
     # A channel with few distinct values shows the gaps between levels, not the step.
     telling = (((gaps > 0).sum(axis=0) > len(cells.bursts)) | (smallest == 0)) & np.isfinite(smallest)
     known = smallest[telling] if telling.any() else smallest[np.isfinite(smallest)]

@@ -61,12 +61,16 @@ class Offsets:
                 spread = model.stationary_times(cells, rows, inverse.filters)
                 partner = partner - 2 * weight[:, None] * spread[..., patch] + spread @ inverse.filters.mT @ leak
             taken = np.minimum(cells.repeats[rows], shots)
-            dof = taken * cells.dof[rows] / cells.repeats[rows]
+            # The jitter is in the model but not in single readings, so it must be negligible.
+            real = (cells.jitter[rows] * inverse.weight).mean(axis=1) < 1e-3
+            dof = real * taken * cells.dof[rows] / cells.repeats[rows]
             low_rank = (spectra(amplitudes[:, :, None] * leak) * spectra(amplitudes[:, :, None] * partner).conj()).real
             excess = excess - np.einsum("b,hbkij->hij", dof, low_rank)
             pairs = amplitudes[:, None] * amplitudes * weight
             information = information + np.einsum("b,hgbij->hgij", dof, power(pairs))
             for local, index in enumerate(range(len(cells.bursts))[rows]):
+                if not real[local]:
+                    continue
                 deviations = cells.bursts[index].take(patch, shots) - cells.mean[index, patch]
                 whitened = (
                     np.where(weight[local] > 0, deviations, 0.0) * weight[local]

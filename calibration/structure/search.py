@@ -32,6 +32,8 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
         model = model.with_private("drive")
     # The likelihood decides, not the term's own error: on a sin² curve it is confounded with shot and gain noise.
     needed = 7 + 1.5 * (len(model.variances) - len(fit.model.variances))
+    if fit.cells.lit_jitter:
+        needed *= 20  # the slope is known where faint signals are not, and fits better for that alone
     trial = evaluate(fit.cells, model)
     step = scoring_step(trial) - model.variances
     if step @ trial.score - step @ trial.information @ step / 2 < needed:

@@ -55,7 +55,7 @@ class Recording:
             if len(drive) != self.patterns:
                 raise InputError(f"drive has {len(drive)} patterns, but readings has {self.patterns}")
         if self.times_s is not None:
-            keep("times_s", finite_array(self.times_s, "times_s", ["pattern", "repeat"]).astype(np.float64))
+            keep("times_s", finite_array(self.times_s, "times_s", ["pattern", "repeat"]).astype(np.float64, copy=False))
             if self.times_s.shape != self.readings.shape[:2]:
                 raise InputError(f"times_s has the shape {self.times_s.shape}, not {self.readings.shape[:2]}")
             if self.interval_s is None and self.repeats > 1:

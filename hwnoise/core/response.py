@@ -122,18 +122,10 @@ class Table(Curve):
 
     def branch(self) -> FloatArray:
         rows = np.atleast_2d(self.signal)
-        direction = np.sign(np.diff(rows))
-        row = np.arange(len(rows))
-        start = np.zeros(len(rows), np.int64)
-        ends = np.zeros((2, len(rows)), np.int64)
-        widest = np.full(len(rows), -1.0)
-        for point in range(1, self.drive.size):
-            if point > 1:
-                start[direction[:, point - 1] != direction[:, point - 2]] = point - 1
-            width = np.abs(rows[:, point] - rows[row, start])
-            wider = width > widest
-            widest[wider], ends[0, wider], ends[1, wider] = width[wider], start[wider], point
-        return np.asarray(self.drive[ends])
+        turns = np.diff(np.sign(np.diff(rows)), prepend=0) != 0
+        starts = np.maximum.accumulate(turns * np.arange(self.drive.size - 1), axis=1)
+        last = np.abs(rows[:, 1:] - np.take_along_axis(rows, starts, axis=1)).argmax(axis=1)
+        return np.asarray(self.drive[[starts[np.arange(len(rows)), last], last + 1]])
 
     def inverse(self, signal: FloatArray) -> FloatArray:
         rows = np.atleast_2d(self.signal)

@@ -1,5 +1,8 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
+from synthetic import TERMS
 
 import hwnoise as hn
 
@@ -83,3 +86,20 @@ def test_settling_is_learnt_for_the_twin():
     cal = hn.calibrate(hn.acquire(hn.Emulator(6, QUIET.replace(settle_readings=3), rng=0)))
     assert [problem.code for problem in cal.problems] == ["not_settled"]
     assert cal.emulator().noise.settle_readings == pytest.approx(3, rel=0.1)
+
+
+@pytest.mark.parametrize("terms", [*combinations(TERMS, 1), *combinations(TERMS, 2)], ids="+".join)
+def test_one_or_two_noises_alone_are_recovered_with_nothing_added(terms):
+    noise = hn.NoiseModel(**dict.fromkeys(terms, 1e-3), response="mach_zehnder")
+    cal = hn.calibrate(hn.acquire(hn.Emulator(8, noise, rng=0)))
+    for term in TERMS:
+        estimate = cal.estimates[term]
+        assert abs(estimate.value - getattr(noise, term)) <= estimate.high - estimate.low
+    assert not cal.problems
+    assert len(cal.findings) == 1
+
+
+def test_a_short_dark_does_not_bend_a_straight_response():
+    for seed in range(10):
+        measured = hn.acquire(hn.Emulator(2, QUIET, rng=seed), np.linspace(0, 1, 60), dark_repeats=20)
+        assert hn.calibrate(measured).noise.response == hn.Linear()
