@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, as_completed
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 Job = Callable[[Point], object]
 Grid = Mapping[str, Mapping[str, Label]]
+Finished = Generator[tuple[str, Result], None, None]
 
 
 def sweep(
@@ -83,31 +85,47 @@ def _identity(job: Job, base: NoiseModel) -> dict[str, str]:
     return {"job": name, "noise": hashlib.sha256(base.model_dump_json().encode()).hexdigest()}
 
 
-def _results(job: Job, base: NoiseModel, grid: Grid, executor: Any) -> Generator[tuple[str, Result], None, None]:
-    """Each point as it finishes. After a failure those that have not started are dropped, but the others kept."""
+def _results(job: Job, base: NoiseModel, grid: Grid, executor: Any) -> Finished:
+    """Each point as it finishes. After a failure those that have not started are dropped, but finished ones kept."""
     with one_blas_thread():
         if executor is None:
             yield from ((key, _run(job, base, labels)) for key, labels in grid.items())
-            return
-        if hasattr(executor, "get_executor"):
-            # The job and its data travel once. Unlike scattered data, a task's result outlives a lost worker.
-            job = executor.submit(functools.partial(_itself, job), pure=False)
-            executor = executor.get_executor(pure=False)
-        futures, failure = {}, None
-        try:
-            for key, labels in grid.items():
-                futures[executor.submit(_run, job, base, labels)] = key
-            for future in as_completed(futures):
-                if failure := future.exception():
-                    break
-                yield futures.pop(future), future.result()
-        finally:
-            started = [future for future in futures if not future.cancel()]
-        yield from ((futures[future], future.result()) for future in as_completed(started) if not future.exception())
+        else:
+            yield from (_on_dask if hasattr(executor, "get_executor") else _on_executor)(job, base, grid, executor)
+
+
+def _on_executor(job: Job, base: NoiseModel, grid: Grid, executor: Executor) -> Finished:
+    futures, failure = {}, None
+    try:
+        for key, labels in grid.items():
+            futures[executor.submit(_run, job, base, labels)] = key
+        for future in as_completed(futures):
+            if failure := future.exception():
+                break
+            yield futures.pop(future), future.result()
+    finally:
+        started = [future for future in futures if not future.cancel()]
+    yield from ((futures[future], future.result()) for future in as_completed(started) if not future.exception())
     if isinstance(failure, BrokenExecutor):
         raise HwnoiseError("the executor lost a worker and cannot go on: a sweep with `out` can resume") from failure
     if failure:
         raise failure
+
+
+def _on_dask(job: Job, base: NoiseModel, grid: Grid, client: Any) -> Finished:
+    """With Dask's own futures: its executor mishandles a result whose worker dies while it is being fetched."""
+    distributed = importlib.import_module("distributed")
+    # The job and its data travel once. Unlike scattered data, a task's result outlives a lost worker.
+    sent = client.submit(functools.partial(_itself, job), pure=False)
+    futures = {client.submit(_run, sent, base, labels, pure=False): key for key, labels in grid.items()}
+    try:
+        for future in distributed.as_completed(futures):
+            yield futures.pop(future), future.result()
+    except Exception:
+        yield from ((key, future.result()) for future, key in futures.items() if future.status == "finished")
+        raise
+    finally:
+        client.cancel(list(futures))
 
 
 def _itself(job: Job) -> Job:

@@ -1,6 +1,7 @@
 import functools
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -174,8 +175,16 @@ def test_dask_gives_the_same_numbers_after_losing_a_worker(tmp_path):
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        found = hn.sweep(job, [0.1], seeds=3, executor=client)
-        through_executor = hn.sweep(measured, [0.1], seeds=3, executor=client.get_executor())
+        # A cluster with no workers left waits for ever. Closing the client makes that a failure.
+        watchdog = threading.Timer(120, client.close)
+        watchdog.start()
+        try:
+            found = hn.sweep(job, [0.1], seeds=3, executor=client)
+            through_executor = hn.sweep(measured, [0.1], seeds=3, executor=client.get_executor())
+            with pytest.raises(RuntimeError, match="the job broke"):
+                hn.sweep(functools.partial(drawn, fail_at=3), seeds=6, executor=client)
+        finally:
+            watchdog.cancel()
     assert (tmp_path / "died").exists()
     xr.testing.assert_identical(found, hn.sweep(measured, [0.1], seeds=3))
     xr.testing.assert_identical(found, through_executor)
