@@ -92,7 +92,9 @@ def noise_budget(
     total = harm(everything)
     unlimited = model.replace(clip=None, adc_bits=None)
     silent = effect(scenario.under(scaled(unlimited, 0.0)))
-    by_source = {name: effect(scenario.under(scaled(unlimited, {name: 1.0}))) - silent for name in sources(model)}
+    by_source: dict[str, FloatArray] = {
+        name: effect(scenario.under(scaled(unlimited, {name: 1.0}))) - silent for name in sources(model)
+    }
     if model.clip or everything.clipped:
         by_source["limits"] = silent + (total - effect(scenario.under(unlimited)) if model.clip else 0.0)
     names = {index: f"layer {own}" for index, own in zip(scenario.steps, whole.steps, strict=True)}
