@@ -18,7 +18,8 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Estimate
 from hwnoise.io.atomic import PathLike
 
-FALSE_ALARMS = 0.05
+# Half of the 5% that is promised: the far tails of the intervals are approximate, and at 5% up to 7% were measured.
+_FALSE_ALARMS = 0.025
 _Source = Calibration | PathLike
 
 
@@ -161,7 +162,7 @@ def _change(
     # Bonferroni's bound, over both directions of every shape of every term.
     shapes = 1 if count == 2 else 2 * count - 2
     judged = _widened(estimates) if drifts else estimates
-    strict = Contrasts(judged, -NormalDist().inv_cdf(FALSE_ALARMS / (2 * terms * shapes)))
+    strict = Contrasts(judged, -NormalDist().inv_cdf(_FALSE_ALARMS / (2 * terms * shapes)))
     named = [labels[index] for index in present]
     found = ((strict.of(weights), shape) for shape, weights in _shapes(named, times))
     strongest, shape = max(found, key=lambda pair: clearance(pair[0]))

@@ -66,6 +66,9 @@ SAME_AS_CLEAN = {
     "status": "Time (s),a (V),b (V),Status,Range\n" + ROWS.replace("\n", ",0,10\n"),
     "remark with a line break": "Time (s),a (V),b (V),Note\n" + ROWS.replace("\n", ',"two\nlines"\n'),
     "time for each channel": "Time (s),a (V),Time (s),b (V)\n0,1.5,0,-2.25\n.5,1.25,.5,-2.5\n1,1.75,1,-2.125\n",
+    "units in columns": "Time (s),a,Unit,b,Unit\n0,1.5,V,-2250,mV\n.5,1.25,V,-2500,mV\n1,1.75,V,-2125,mV\n",
+    "units in a column without a name": ROWS.replace("\n", ",VDC\n"),
+    "a thermometer": "Time (s),a (V),b (V),Temperature (°C)\n" + ROWS.replace("\n", ",21.5\n"),
     "rate in the header": "# Sample rate: 2 Hz\n# Units: V\na,b\n" + BARE,
     "interval beside the names": "CH1V,CH2V,t0 = -1.0e-3, tInc = 5.0e-1,\n" + BARE.replace("\n", ",\n"),
     "interval and no names": "Sample Interval,500 ms\nVertical Units,V\n" + BARE,
@@ -175,6 +178,13 @@ def test_level_column(read):
     assert_array_equal(recording.drive, [[0.25], [1]])
 
 
+@pytest.mark.parametrize("levels", ["dark dark low low high high", "low low high high dark dark"])
+def test_levels_in_words(read, levels):
+    recording = read("light,a\n" + "".join(f"{level},{len(level)}.5\n" for level in levels.split()))
+    assert_array_equal(recording.readings[..., 0], [[3.5, 3.5], [4.5, 4.5]])
+    assert len(recording.dark) == 2
+
+
 def test_level_column_by_choice(read):
     content = "laser (mA),a\n0,0.1\n0,0.2\n20,5.1\n20,5.3\n20,5.2\n40,9.2\n40,9.1\n"
     recording = read(content, level="laser", dark_level=0, drive=[0.5, 1])
@@ -207,6 +217,7 @@ REFUSED = {
     "12,5\n12,7\n12,4\n": "--decimal , or --separator ,",
     "a,b\n1,5,2,25\n1,25,2,5\n1,75,2,125\n": "2 names over 4 columns",
     "1.5 2.5 3.5\n1.2 3.1\n1.3 2.2 3.3\n": "line 2 lacks a cell",
+    "X_Value,a,X_Value,b\n0,1.5,0,2.5\n1,1.2,2,2.1\n2,1.3,4,2.2\n": "different rates",
     "Time (ticks),a,b\n" + ROWS: "--time-unit",
     "Date,a,b\n" + after("01/02/2024", "03/02/2024", "06/02/2024"): "--date-order",
     "Value,Unit\n1.5,V\n900.1,mV\n": "unit in 'Unit' changes",
@@ -228,6 +239,17 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("Время (s),а,б\n" + ROWS, "cp1251", encoding="cp1251").channel_names == ("а", "б")  # noqa: RUF001
     with pytest.raises(hn.FileError, match="'CH3' is not a column"):
         read(CLEAN, channels="CH1,CH3")
+
+
+def test_names_stay_text_in_the_report_and_its_tables(read, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(200, 2)).tolist()
+    cal = hn.calibrate(read("=1+1,<script>x</script>\n" + "".join(f"{a},{b}\n" for a, b in rows)))
+    cal.report(tmp_path / "report.html", export=tmp_path / "out")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert ("<script" in page, "&lt;script&gt;x" in page) == (False, True)
+    tables = "".join(path.read_text("utf-8") for path in (tmp_path / "out").glob("*.csv"))
+    assert "=1+1" in tables
+    assert not re.search(r'(^|,)"?=', tables, re.MULTILINE)
 
 
 def test_labview_segments_are_read_on(read):

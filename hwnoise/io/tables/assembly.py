@@ -20,6 +20,8 @@ from hwnoise.io.units import standard, to_one_unit
 
 
 def recording_of(table: Table, options: ReadOptions) -> Recording:
+    if options.axes and "channel" in options.axes[:-1]:
+        raise InputError("--axes is for arrays: a table needs a column for each channel")
     notes = table.notes
     roles = find_roles(table.columns, options, notes)
     readings, times, labels = load(table, roles, options)
@@ -30,11 +32,11 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
         notes.append(f"Left out as empty: {', '.join(str(channels[index]) for index in empty[:20])}.")
         readings, channels = np.delete(readings, empty, axis=1), np.delete(np.array(channels), empty).tolist()
     names = [split_unit(column.label)[0] or column.label for column in channels]
-    units = [options.units or unit for unit in _units(table, channels, labels.get(roles.unit))]
+    units = [options.units or unit for unit in _units(table, channels, [labels[column] for column in roles.units])]
     codes = {
         column: label.codes.array().ravel().astype(np.intp)
         for column, label in labels.items()
-        if column is not roles.unit
+        if column not in roles.units
     }
     rows: IntArray | None = None
     in_turn = False
@@ -70,13 +72,16 @@ def _is_empty(column: Column, values: FloatArray) -> bool:
     return bool(np.isnan(column.sample).all() and np.isnan(values).all())
 
 
-def _units(table: Table, channels: list[Column], in_rows: Labels | None) -> list[str]:
-    if in_rows and (named := {standard(" ".join(name.split())) for name in in_rows.names if name != "nan"}):
+def _units(table: Table, channels: list[Column], in_rows: list[Labels]) -> list[str]:
+    found = {}
+    for label in in_rows:
+        named = sorted({standard(" ".join(name.split())) for name in label.names if name != "nan"})
         if len(named) > 1:
-            raise InputError(
-                f"the unit in {in_rows.column} changes ({', '.join(sorted(named)[:5])}): use a fixed range"
-            )
-        return [column.unit or next(iter(named)) for column in channels]
+            raise InputError(f"the unit in {label.column} changes ({', '.join(named[:5])}): use a fixed range")
+        found |= {label.column.number: unit for unit in named}
+    if found:  # each channel's is the next to its right
+        places = [min((at for at in found if at > column.number), default=max(found)) for column in channels]
+        return [column.unit or found[place] for column, place in zip(channels, places, strict=True)]
     stated = [unit for unit in table.metadata.units if unit]
     if len(stated) != len(channels):
         stated = [stated[0] if len(set(stated)) == 1 else ""] * len(channels)

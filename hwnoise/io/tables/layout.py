@@ -10,7 +10,7 @@ import numpy as np
 
 from hwnoise.core.errors import InputError
 from hwnoise.io.metadata import Metadata, metadata_of
-from hwnoise.io.tables.cells import Kind, is_comment, kind_of, number_of
+from hwnoise.io.tables.cells import DARK_WORDS, Kind, is_comment, kind_of, number_of
 from hwnoise.io.tables.table import MAX_COLUMNS, Column
 from hwnoise.io.units import is_unit
 
@@ -32,7 +32,8 @@ class Layout:
 
 
 def column_of(number: int, label: str, unit: str, cells: Sequence[str], decimal: str) -> Column:
-    kind = _usual([kind_of(cell) for cell in cells[:100]])
+    marks_dark = any(cell.lower() in DARK_WORDS for cell in set(cells))
+    kind = Kind.TEXT if marks_dark else _usual([kind_of(cell) for cell in cells[:100]])
     if kind in (Kind.TEXT, Kind.STAMP):
         return Column(number, label, "text" if kind is Kind.TEXT else "stamp", np.array(cells, object), unit)
     return Column(number, label, "number", np.array([number_of(cell, decimal) for cell in cells], float), unit)

@@ -94,7 +94,7 @@ def load(table: Table, roles: Roles, options: ReadOptions) -> tuple[FloatArray, 
     scale = 1.0
     if roles.times and not stamps:
         scale = unit_seconds(roles.times[0], options.time_unit, table.metadata.time_unit, table.notes)
-    labelled = filter(None, [*roles.levels, roles.which, roles.unit])
+    labelled = filter(None, [*roles.levels, roles.which, *roles.units])
     labels = {column: Labels(column, _Growing(table.rows_expected), {}) for column in labelled}
     readings = _Growing(table.rows_expected, len(roles.channels))
     clocks = {column: _Growing(table.rows_expected, 1 + (column in stamps)) for column in roles.times}

@@ -1,5 +1,6 @@
 """Tells channels from time, index, level and status columns, by their names and their first rows."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -9,8 +10,9 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.io.metadata import bracketed, words
 from hwnoise.io.options import ReadOptions
+from hwnoise.io.tables.cells import DARK_WORDS
 from hwnoise.io.tables.table import Column
-from hwnoise.io.units import seconds_in
+from hwnoise.io.units import is_unit, seconds_in
 
 _TIME = re.compile(r"\b(time(stamps?|s)?|date(time)?|elapsed|epoch|zeit|temps|tiempo|tempo|tijd)\b|^x (value|axis)\b")
 _SETTING = re.compile(r"\b(integration|exposure|dwell|settl\w+|rise|fall|dead|delay|gate|trig\w*)\b")
@@ -18,12 +20,13 @@ _FRACTION = re.compile(r"fraction(al)? ?(sec\w*)?")
 _COUNTER = r"index|idx|samples?|iter(ation)?|points?|seq(uence)?|frame|shot|rep(eat|etition)?|scan|sweep|row|trial|run"
 _INDEX = re.compile(rf"(({_COUNTER}|reading) )?(#|no|nr|num(ber)?|index|id)|{_COUNTER}|[ink]|step|count|unnamed \d+")
 _LEVEL = re.compile(
-    r"((light|drive|input|power) )?(level|pattern|set ?point|segment)( #| no| index| id)?|drive ?\d*|dark"
+    r"((light|drive|input|power) )?(level|pattern|set ?point|segment|condition)( #| no| index| id)?|drive ?\d*|dark"
 )
 _STATUS = re.compile(
     r"\b(status|flags?|range|digits|limit\d*|alarm|valid|quality|comments?|notes?|remarks?|peak detect|serial)\b"
     r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok)$"
 )
+_SURROUNDINGS = re.compile(r"(ambient |room |sensor )?(temp(erature)?|humidity)\b")
 _WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor")
 _CHANNEL = re.compile(r"(ch(an(nel)?)?|ai|pd|c) ?\w{1,3}")
 
@@ -37,7 +40,8 @@ class Roles:
     indices: list[Column] = field(default_factory=list)
     which: Column | None = None
     """In a table with one row for each channel and shot, the column that names the channel."""
-    unit: Column | None = None
+    units: list[Column] = field(default_factory=list)
+    """Columns that give the unit of each row."""
 
 
 def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) -> Roles:
@@ -61,12 +65,13 @@ def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) ->
     roles.levels = roles.levels or found.get("level", [])
     roles.indices = found.get("index", [])
     roles.channels = roles.channels or found.get("channel", [])
-    roles.which, roles.unit = (next(iter(found.get(role, [])), None) for role in ("which", "unit"))
+    roles.which, roles.units = next(iter(found.get("which", [])), None), found.get("unit", [])
     if not roles.channels:
         raise InputError(f"no column looks like a channel: choose from {_listed(columns)} with --channels")
     if not options.channels:
         _refuse_mixed_rates(roles.channels)
-    used = {*roles.channels, *roles.times, *roles.levels, roles.which, roles.unit}
+        _refuse_mixed_clocks(found.get("time", []))
+    used = {*roles.channels, *roles.times, *roles.levels, roles.which, *roles.units}
     if left := [column for column in columns if column not in used and (column.label or column.kind == "number")]:
         notes.append(f"Left out as not channels: {_listed(left)}. --channels and --time choose otherwise.")
     return roles
@@ -84,15 +89,21 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
         if _WHICH.fullmatch(name) and len(numeric) <= 4 and (column.kind == "text" or (values == values.round()).all()):
             return "which"
     if column.kind == "text":
-        if name in ("unit", "units"):
+        if name in ("unit", "units") or (
+            not column.label and all((len(v) > 1 and is_unit(v)) or v in ("V", "W") for v in set(values))
+        ):
             return "unit"
         if _TIME.search(name) and not _SETTING.search(name) and options.time is None and re.search(r"\d", values[0]):
             return "stamp"  # in a form that may be unknown, which is then reported
-        marks_dark = options.level is None and any(value.lower() == "dark" for value in values)
+        marks_dark = options.level is None and any(value.lower() in DARK_WORDS for value in values)
         return "level" if marks_dark else "other"
     if _FRACTION.fullmatch(name):
         return "fraction"
     if _STATUS.search(name) or (_SETTING.search(name) and _TIME.search(name) and accompanied):
+        return "other"
+    if _SURROUNDINGS.match(name) and any(
+        not _SURROUNDINGS.match(c.name) and not seconds_in(c.unit or "s") for c in numeric
+    ):
         return "other"
     if column.unit.lower() == "sequence":
         return "index"
@@ -164,6 +175,14 @@ def _refuse_mixed_rates(channels: list[Column]) -> None:
             f"its columns are sampled at different rates: choose the fast ones ({_listed(fast)}) "
             f"or the slow ones ({_listed(slow)}) with --channels"
         )
+
+
+def _refuse_mixed_clocks(times: list[Column]) -> None:
+    """For tables that give each channel its own column of times."""
+    alike = [column for column in times if column.label == times[0].label and np.isfinite(column.sample[:2]).sum() == 2]
+    steps = [float(column.sample[1]) - float(column.sample[0]) for column in alike]
+    if steps and not math.isclose(min(steps), max(steps), rel_tol=0.05):
+        raise InputError("its channels are sampled at different rates: choose by number with --channels and --time")
 
 
 def _named(columns: list[Column], key: int | str, flag: str) -> Column:
