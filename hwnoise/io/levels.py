@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.provenance import Conditions
 from hwnoise.core.recording import Recording
+from hwnoise.io.metadata import listed
 from hwnoise.io.units import common_base
 
 _DARK = re.compile(r"(?<![A-Za-z])(?i:dark)s?(?![a-z])|Dark(?![a-z])|(?i:dark(frame|current|field)s?)")
@@ -40,7 +41,7 @@ def files_in(folder: Path, suffixes: Sequence[str], notes: list[str], pattern: s
     if not files:
         raise InputError(f"it holds no file that ends in {', '.join(suffixes)}")
     if others := sorted(set(entries) - set(files)):
-        notes.append(f"Left out of {folder.name}: {_listed([path.name for path in others])}.")
+        notes.append(f"Left out of {folder.name}: {listed([path.name for path in others])}.")
     return files
 
 
@@ -82,14 +83,14 @@ def join(
             "interval_s": _common_interval(levels, notes),
             "simultaneous": all(part.simultaneous for part in levels),
         }
-        notes.append(f"Each file is a {'repeat' if frames else 'level'}: {_listed([name for name, _ in lit])}.")
+        notes.append(f"Each file is a {'repeat' if frames else 'level'}: {listed([name for name, _ in lit])}.")
     if dark:
-        notes.append(f"Dark: {_listed([name for name, _ in dark])}.")
+        notes.append(f"Dark: {listed([name for name, _ in dark])}.")
     sources: dict[str, list[str]] = {}
     for name, part in named:
         for note in part.notes:
             sources.setdefault(note, []).append(name)
-    notes += [note if len(names) == len(named) else f"{_listed(names)}: {note}" for note, names in sources.items()]
+    notes += [note if len(names) == len(named) else f"{listed(names)}: {note}" for note, names in sources.items()]
     return replace(first, **fields, notes=tuple(notes))
 
 
@@ -114,7 +115,7 @@ def _like(first: tuple[str, Recording], other: tuple[str, Recording], any_names:
     if any_names or model.channels == 1:
         return part
     raise InputError(
-        f"{name} has the channels {_listed(theirs)}, but {first_name} has {_listed(ours)}: "
+        f"{name} has the channels {listed(theirs)}, but {first_name} has {listed(ours)}: "
         "if they are the same, choose them by number with --channels"
     )
 
@@ -142,7 +143,3 @@ def _common_interval(parts: Sequence[Recording], notes: list[str]) -> float | No
         return float(np.median(intervals))
     notes.append(f"The files' intervals run from {min(intervals):g} s to {max(intervals):g} s, so none is used.")
     return None
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:12]) + f" and {len(names) - 12:,} more" * (len(names) > 12)

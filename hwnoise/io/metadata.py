@@ -85,3 +85,7 @@ def _note_quantity(found: Metadata, key: str, number: float, unit: str) -> None:
         found.integration_s = found.integration_s or seconds
     elif unit and key == "bandwidth" and hertz > 0:
         found.bandwidth_hz = found.bandwidth_hz or hertz
+
+
+def listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:16])) + f" and {len(items) - 16:,} more" * (len(items) > 16)

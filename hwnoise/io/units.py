@@ -1,4 +1,4 @@
-"""Units as people and instruments spell them."""
+"""Units and overloads, as people and instruments spell them."""
 
 import re
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ _SPELLINGS = {
 }
 _SCALED = [(re.compile(f"({_PREFIX})(?:{spelling})"), base) for base, spelling in _SPELLINGS.items()]
 _OTHERS = re.compile(rf"(?i:a\.?u\.?|arb.*|db\w?|%|°\w?|deg\w*|sequence|lux|lsb)|[gNKC]|(?:{_PREFIX})(?:m|Pa|J)(/\S+)?")
+_SCPI_OVERLOAD, _SCPI_NAN = 0.9999 * 9.9e37, 9.91e37
 _DURATIONS = {"min": 60.0, "minute": 60.0, "h": 3600.0, "hr": 3600.0, "hour": 3600.0, "d": 86400.0, "day": 86400.0}
 
 
@@ -84,3 +85,14 @@ def common_base(units: Sequence[str]) -> tuple[str | None, list[float]]:
     parts = [_scaled(unit) or ("", unit) for unit in units]
     bases = {base for _, base in parts}
     return (bases.pop() if len(bases) == 1 else None), [_PREFIXES[prefix] for prefix, _ in parts]
+
+
+def may_have_markers(values: NDArray[Any]) -> bool:
+    """SCPI instruments write 9.9e37 for an overload, and 9.91e37 for no reading."""
+    return not -_SCPI_OVERLOAD < float(values.min()) <= float(values.max()) < _SCPI_OVERLOAD
+
+
+def mark_overloads(values: NDArray[Any]) -> None:
+    if may_have_markers(values):
+        values[np.isclose(np.abs(values), _SCPI_NAN, rtol=1e-5)] = np.nan
+        values[values >= _SCPI_OVERLOAD], values[values <= -_SCPI_OVERLOAD] = np.inf, -np.inf

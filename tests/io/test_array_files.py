@@ -27,6 +27,7 @@ def assert_first_pattern(recording, interval_s=0.25):
     [
         (VALUES, {}, VALUES),
         (VALUES[0], {}, VALUES[:1]),
+        (np.float32([[[1, 9.9e37], [9.91e37, -9.9e37]]]), {}, [[[1, np.inf], [np.nan, -np.inf]]]),
         (VALUES[0, :, 0], {}, VALUES[:1, :, :1]),
         (np.column_stack([TIMES, VALUES[0]]), {}, VALUES[:1]),
         (VALUES.T, {"axes": "channel,repeat,pattern"}, VALUES),

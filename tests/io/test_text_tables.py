@@ -252,6 +252,11 @@ def test_names_stay_text_in_the_report_and_its_tables(read, tmp_path):
     assert not re.search(r'(^|,)"?=', tables, re.MULTILINE)
 
 
+def test_short_rows_under_wide_ones_cannot_fill_the_memory(read):
+    with pytest.raises(hn.FileError, match="very unequal lengths"):
+        read(("1.5," * 500 + "\n") * 1100 + "1\n" * 10_000)
+
+
 def test_labview_segments_are_read_on(read):
     segment = "Channels\t2\t\nY_Unit_Label\tVolts\tVolts\nDelta_X\t0.5\t0.5\n***End_of_Header***\t\t\n"
     segment += "X_Value\ta\tb\tComment\n"

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.arrays.axes import arranged, axes_of
-from hwnoise.io.metadata import Metadata, metadata_of, split_unit, words
+from hwnoise.io.metadata import Metadata, listed, metadata_of, split_unit, words
+from hwnoise.io.npz import MAP_ABOVE_BYTES
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.assembly import recording_of
 from hwnoise.io.tables.roles import find_roles
 from hwnoise.io.tables.table import MAX_COLUMNS, Table, table_of
-from hwnoise.io.units import to_one_unit
+from hwnoise.io.units import mark_overloads, may_have_markers, to_one_unit
 
 MAX_BYTES = 16 << 30
 SLASH = "\u2215"  # stands for a / within a name
@@ -124,6 +125,13 @@ def picked(recording: Recording, options: ReadOptions) -> Recording:
         fields = {"grid": None, "channel_names": tuple(names[int(key)] if names else key for key in keys)}
     notes = list(recording.notes)
     for name, array in arrays.items():
+        if (
+            array.dtype.kind == "f"
+            and array.itemsize > 2
+            and array.nbytes <= MAP_ABOVE_BYTES
+            and may_have_markers(array)
+        ):
+            mark_overloads(array := array.copy())
         fields[name], fields["units"] = to_one_unit(array, [options.units or recording.units or ""], notes)
     return replace(recording, **fields, notes=tuple(dict.fromkeys(notes)))
 
@@ -221,7 +229,7 @@ def _with_companions(recording: Recording, fields: dict[str, Any]) -> Recording:
         dark = fields["dark"]
         if dark.ndim != 2 and dark.size and not dark.size % recording.channels:
             dark = dark.reshape(-1, recording.channels)
-        elif recording.channels == 1 and len(dark) == 1:
+        elif dark.ndim == 2 and len(dark) == recording.channels != dark.shape[1]:
             dark = dark.T
         fields["dark"] = dark
     if "drive" in fields and fields["drive"].size == recording.patterns:
@@ -236,5 +244,4 @@ def _with_companions(recording: Recording, fields: dict[str, Any]) -> Recording:
 
 
 def _listed(variables: Sequence[Variable]) -> str:
-    names = [f"{one.name[:60]} ({'×'.join(map(str, one.shape))})" for one in variables[:12]]
-    return ", ".join(names) + f" and {len(variables) - 12:,} more" * (len(variables) > 12)
+    return listed([f"{one.name[:60]} ({'×'.join(map(str, one.shape))})" for one in variables])

@@ -73,12 +73,13 @@ def _is_empty(column: Column, values: FloatArray) -> bool:
 
 
 def _units(table: Table, channels: list[Column], in_rows: list[Labels]) -> list[str]:
-    found = {}
+    found: dict[int, str] = {}
     for label in in_rows:
         named = sorted({standard(" ".join(name.split())) for name in label.names if name != "nan"})
         if len(named) > 1:
             raise InputError(f"the unit in {label.column} changes ({', '.join(named[:5])}): use a fixed range")
-        found |= {label.column.number: unit for unit in named}
+        if named:
+            found[label.column.number] = named[0]
     if found:  # each channel's is the next to its right
         places = [min((at for at in found if at > column.number), default=max(found)) for column in channels]
         return [column.unit or found[place] for column, place in zip(channels, places, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.io.tables.cells import Kind, is_comment, kind_of, number_of
-from hwnoise.io.tables.layout import Layout, Row
+from hwnoise.io.tables.layout import Layout, Row, check_filled
 from hwnoise.io.tables.table import Block, Column
 
 _SUMMARY = re.compile(r"(?i:mean|average|avg|median|sum|total|st\.? ?dev\w*|std|variance):?")
@@ -38,7 +38,7 @@ class RowReader:
         self._layout, self._notes, self._word = layout, notes, word
         self._columns = {column.number: column for column in layout.columns}
         self._numbers, self._texts = numbers, texts
-        self._read = [*numbers, *texts]
+        self._read = {*numbers, *texts}
         self._width = max(layout.width, layout.columns[-1].number + 1)
         self._after_numbers = max(column.number for column in layout.columns if column.kind != "text") + 1
         self._keys = {row[0] for row in layout.above if row and kind_of(row[0]) is Kind.TEXT}
@@ -52,7 +52,9 @@ class RowReader:
             if self._holds_readings(place, row):
                 self.readings_follow()
                 places.append(place)
-                kept.append(row + [""] * (self._width - len(row)))
+                kept.append(row)
+        check_filled(kept, self._width)
+        kept = [row + [""] * (self._width - len(row)) for row in kept]
         block = {number: np.array([row[number] for row in kept], object) for number in self._texts}
         for number in self._numbers:
             cells = [row[number] for row in kept]
@@ -83,7 +85,7 @@ class RowReader:
         if _SUMMARY.fullmatch(start := next(filter(None, row))) and start not in self._usual_texts:
             self._footer = self._footer or (place, row)
             return False
-        cells = [row[number] for number in self._read if number < len(row) and row[number]]
+        cells = [cell for number, cell in enumerate(row) if cell and number in self._read]
         if row == self._layout.names:
             return False
         if self._numbers and not any(kind_of(cell) is not Kind.TEXT for cell in cells):

@@ -39,6 +39,12 @@ def column_of(number: int, label: str, unit: str, cells: Sequence[str], decimal:
     return Column(number, label, "number", np.array([number_of(cell, decimal) for cell in cells], float), unit)
 
 
+def check_filled(rows: Sequence[Row], width: int) -> None:
+    """Short rows are filled up with missing cells, which must not multiply the size of the file."""
+    if len(rows) * width > 20 * sum(map(len, rows)) + 100_000:
+        raise InputError(f"its rows have very unequal lengths: some have {width:,} cells, and most far fewer")
+
+
 def _usual(kinds: Sequence[Kind]) -> Kind:
     """A column that is a quarter numbers is one of numbers: its text is then reported, not passed over."""
     counts = Counter(kind for kind in kinds if kind not in _BLANKS)
@@ -191,7 +197,7 @@ def _entries(above: Sequence[Row], names: Row, data: Sequence[Row], unused: Sequ
     below = next((row for row in reversed(above) if any(row)), [])
     yield from ([names[c], below[c]] for c in range(min(len(names), len(below))) if names[c] != below[c])
     for row in data[:50]:
-        yield from (row[column : column + 2] for column in unused if column + 1 in unused and row[column:])
+        yield from (row[column : column + 2] for column in unused[:50] if column + 1 in unused[:51] and row[column:])
 
 
 def find_layout(rows: Sequence[Row], first_row: int | None, decimal: str | None, separator: str = "") -> Layout:
@@ -207,7 +213,9 @@ def find_layout(rows: Sequence[Row], first_row: int | None, decimal: str | None,
     data = data or [rows[index] for index in shape.voters]
     decimal = decimal or _decimal([cell for row in data[:200] for cell in row], separator)
     columns, unused = [], []
-    for number in range(max(shape.width, len(names))):
+    reach = max(shape.width, min(len(names), max(len(rows[index]) for index in shape.voters)))
+    check_filled(data, reach)
+    for number in range(reach):
         label, unit = (row[number] if number < len(row) else "" for row in (names, units))
         cells = [row[number] if number < len(row) else "" for row in data]
         present = any(rows[index][number:][:1] not in ([], [""]) for index in shape.voters)

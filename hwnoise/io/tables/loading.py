@@ -17,9 +17,9 @@ from hwnoise.io.tables.cells import DARK_WORDS, number_of
 from hwnoise.io.tables.roles import Roles
 from hwnoise.io.tables.table import Column, Table
 from hwnoise.io.tables.times import unit_seconds
+from hwnoise.io.units import mark_overloads
 
 _ON_DISK_ABOVE_BYTES = 2 << 30
-_SCPI_OVERLOAD, _SCPI_NAN = 9.9e37, 9.91e37
 
 
 class _Growing:
@@ -105,7 +105,7 @@ def load(table: Table, roles: Roles, options: ReadOptions) -> tuple[FloatArray, 
             continue
         with readings.more(count) as rows:
             np.stack([block[column.number] for column in roles.channels], axis=1, out=rows)
-            _mark_overloads(rows)
+            mark_overloads(rows)
         for column, clock in clocks.items():
             if column in stamps:
                 clock.add(stamps[column].parts(block[column.number]))
@@ -121,11 +121,3 @@ def load(table: Table, roles: Roles, options: ReadOptions) -> tuple[FloatArray, 
         for column, clock in clocks.items()
     ]
     return readings.array(), sum(parts[1:], parts[0]) if parts else None, labels
-
-
-def _mark_overloads(values: FloatArray) -> None:
-    """SCPI instruments write 9.9e37 for an overload, and 9.91e37 for no reading."""
-    least = _SCPI_OVERLOAD * 0.9999
-    if not -least < values.min() <= values.max() < least:
-        values[np.isclose(np.abs(values), _SCPI_NAN, rtol=1e-5)] = np.nan
-        values[values >= least], values[values <= -least] = np.inf, -np.inf

@@ -109,6 +109,7 @@ class Parser:
                     null_values=[""] if self._separator == " " else MISSING,
                     decimal_point=self._layout.decimal,
                 ),
+                pa.system_memory_pool(),  # the default one reserves a gigabyte of address space
             )
         except pa.ArrowInvalid:
             return None
@@ -126,7 +127,7 @@ def _single_spaced(chunk: bytes) -> bytes:
     """Columns that were lined up with spaces, as Arrow can read them."""
     codes = np.frombuffer(b"\n" + chunk, np.uint8)
     extra = (codes[1:] == 32) & ((codes[:-1] == 32) | (codes[:-1] == 10))
-    return codes[1:][~extra].tobytes().replace(b" \n", b"\n").replace(b" \r", b"\r")
+    return bytes(codes[1:][~extra]).replace(b" \n", b"\n").replace(b" \r", b"\r")
 
 
 def _values(column: Any) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
-from hwnoise.io.metadata import bracketed, words
+from hwnoise.io.metadata import bracketed, listed, words
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.cells import DARK_WORDS
 from hwnoise.io.tables.table import Column
@@ -67,13 +67,13 @@ def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) ->
     roles.channels = roles.channels or found.get("channel", [])
     roles.which, roles.units = next(iter(found.get("which", [])), None), found.get("unit", [])
     if not roles.channels:
-        raise InputError(f"no column looks like a channel: choose from {_listed(columns)} with --channels")
+        raise InputError(f"no column looks like a channel: choose from {listed(columns)} with --channels")
     if not options.channels:
         _refuse_mixed_rates(roles.channels)
         _refuse_mixed_clocks(found.get("time", []))
     used = {*roles.channels, *roles.times, *roles.levels, roles.which, *roles.units}
     if left := [column for column in columns if column not in used and (column.label or column.kind == "number")]:
-        notes.append(f"Left out as not channels: {_listed(left)}. --channels and --time choose otherwise.")
+        notes.append(f"Left out as not channels: {listed(left)}. --channels and --time choose otherwise.")
     return roles
 
 
@@ -84,8 +84,8 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
     values = column.sample if column.kind == "text" else column.sample[np.isfinite(column.sample)]
     accompanied = any(other is not column for other in numeric[:2])
     if accompanied and name and 2 * len(set(values.tolist())) <= max(len(column.sample), 2):
-        if options.level is None and _LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2):
-            return "level"
+        if _LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2):
+            return "level" if options.level is None else "other"
         if _WHICH.fullmatch(name) and len(numeric) <= 4 and (column.kind == "text" or (values == values.round()).all()):
             return "which"
     if column.kind == "text":
@@ -172,8 +172,8 @@ def _refuse_mixed_rates(channels: list[Column]) -> None:
     if slow := [column for column in channels if shares[column] > least + 0.3]:
         fast = [column for column in channels if shares[column] <= least + 0.3]
         raise InputError(
-            f"its columns are sampled at different rates: choose the fast ones ({_listed(fast)}) "
-            f"or the slow ones ({_listed(slow)}) with --channels"
+            f"its columns are sampled at different rates: choose the fast ones ({listed(fast)}) "
+            f"or the slow ones ({listed(slow)}) with --channels"
         )
 
 
@@ -196,9 +196,5 @@ def _named(columns: list[Column], key: int | str, flag: str) -> Column:
     matches = next(filter(None, [by_number] if isinstance(key, int) else [*by_name, by_number]), [])
     if len(matches) != 1:
         cause = "fits several columns: give its number" if matches else "is not a column"
-        raise InputError(f"{flag}: {key!r} {cause}. The columns are {_listed(columns)}")
+        raise InputError(f"{flag}: {key!r} {cause}. The columns are {listed(columns)}")
     return matches[0]
-
-
-def _listed(columns: list[Column]) -> str:
-    return ", ".join(map(str, columns[:20])) + f" and {len(columns) - 20:,} more" * (len(columns) > 20)

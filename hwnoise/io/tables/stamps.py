@@ -16,7 +16,7 @@ from hwnoise.io.tables.cells import MISSING
 from hwnoise.io.tables.table import Column
 
 _PARTS = (
-    r"(?i)^\s*(?P<day>.*?)[ T_,]*(?:(?P<hour>\d+):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?:[.,:](?P<fraction>\d+))?"
+    r"(?i)^\s*(?P<day>.*?)[ T_,]*(?:(?P<hour>\d{1,4}):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?:[.,:](?P<fraction>\d+))?"
     r" ?(?P<half>[AP]M)? ?(?:Z|UTC|(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d))?)?\s*$"
 )
 _DAY_S = 86400.0
