@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hwnoise.calibration.bursts import bursts_of
-from hwnoise.calibration.fit.likelihood import Fit, maximize
+from hwnoise.calibration.fit.likelihood import Fit, maximize, refined
 from hwnoise.calibration.fit.signal_error import deconvolved, without_trust_in_faint_signals
 from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, identifiable, index_of
 from hwnoise.calibration.screening.screen import Screened, screen
@@ -44,14 +44,13 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
     slots = [slot for name, slot in SLOTS.items() if name not in absent]
     totals_only = first.channels == 1 or not first.simultaneous
     fit, screened = screen(bursts_of(recordings), _private(slots) if totals_only else slots, first.interval_s)
-    cells = fit.cells
-    if not totals_only and cells.live.sum() < 2:
-        totals_only, fit = True, first_fit(cells, _private(slots))
-    sample = Sample(cells)
-    if screened.unresolved_share == 1 or not cells.variance[cells.usable].any():
+    if not totals_only and fit.cells.live.sum() < 2:
+        totals_only, fit = True, first_fit(fit.cells, _private(slots))
+    sample = Sample(fit.cells)
+    if screened.unresolved_share == 1 or not fit.cells.variance.any(where=fit.cells.usable):
         return Analysis(fit, screened, sample, TimeBehaviour.white(fit), absent, totals_only, frozenset(), {}, False)
 
-    fit, unknown = identifiable(maximize(without_trust_in_faint_signals(fit), fit.model))
+    fit, unknown = identifiable(refined(without_trust_in_faint_signals(fit)))
     fit, more = identifiable(deconvolved(fit))
     unknown |= more
     unknown_totals = identifiable(first_fit(fit.cells, _private(slots)))[1] if unknown else set()
@@ -63,6 +62,8 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
         doubtful = confounded(fit)
         with_drives = {slot for slot in slots if (index := index_of(fit.model, slot)) is not None and doubtful[index]}
         unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives
+    else:
+        fit = replace(fit, cells=replace(fit.cells, slope=None))  # as large as any other array
 
     *_, rows, columns = 1, *(first.grid or (first.channels,))
     search = functools.partial(Search, (rows, columns), not totals_only)
@@ -117,7 +118,7 @@ def _with_structure(fit: Fit, sample: Sample, search: Callable[[float], Search])
         fit = search(assumed).run(fit)
         if fit is weighted:
             break
-        weighted = fit = maximize(fit.cells, fit.model)
+        weighted = fit = refined(fit)
         behaviour = time_behaviour(fit, sample)
         if behaviour.private_inflation > assumed / 1.5:
             break

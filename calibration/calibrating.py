@@ -17,9 +17,11 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise import TERMS
 from hwnoise.core.provenance import Conditions, Provenance
 from hwnoise.core.recording import Recording
+from hwnoise.core.threads import one_blas_thread
 from hwnoise.core.version import VERSION
 
 
+@one_blas_thread()
 def calibrate(recording: Recording | Sequence[Recording], *, absent: str | Iterable[str] = ()) -> Calibration:
     """Estimate a device's noise by maximum likelihood, with 95% intervals.
 

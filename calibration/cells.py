@@ -22,6 +22,8 @@ class Moments:
     mean_deviation: FloatArray
     lowest: FloatArray
     highest: FloatArray
+    ties: IntArray
+    """How often the lowest and the highest reading come, as (burst, 2, channel)."""
     finite: BoolArray
 
 
@@ -30,23 +32,25 @@ def moments_of(bursts: Sequence[Burst]) -> Moments:
     mean, variance, step_variance, mean_deviation = (np.zeros(shape) for _ in range(4))
     lowest, highest, finite = np.full(shape, np.inf), np.full(shape, -np.inf), np.empty(shape, bool)
 
+    ties = np.zeros((shape[0], 2, shape[1]), np.int32)
+
     def summarize(index: int, burst: Burst) -> None:
         for _, block in burst.blocks():
             add_extent(block, mean[index], lowest[index], highest[index])
         finite[index] = np.isfinite(mean[index])
         # Rounding in the sum must not give a constant cell a variance.
         mean[index] = np.where(finite[index], np.clip(mean[index] / len(burst), lowest[index], highest[index]), 0.0)
-        sums = np.zeros((3, shape[1]))
+        sums, ends = np.zeros((3, shape[1])), np.array([lowest[index], highest[index]])
         for first, block in burst.blocks():
             if not first:
                 previous = block[0].astype(np.float64)
-            add_spread(block, mean[index], previous, sums)
+            add_spread(block, mean[index], ends, previous, sums, ties[index])
         sums[:, ~finite[index]] = 0.0
         dof = max(len(burst) - 1, 1)
         variance[index], mean_deviation[index], step_variance[index] = sums / [[dof], [len(burst)], [2 * dof]]
 
     for_each(bursts, summarize)
-    return Moments(mean, variance, step_variance, mean_deviation, lowest, highest, finite)
+    return Moments(mean, variance, step_variance, mean_deviation, lowest, highest, ties, finite)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,7 @@
 """The loops that pass over raw readings, each on one block (repeat, channel)."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 
@@ -20,8 +17,11 @@ def add_extent(block: FloatArray, total: FloatArray, lowest: FloatArray, highest
 
 
 @njit(cache=True, nogil=True)
-def add_spread(block: FloatArray, mean: FloatArray, previous: FloatArray, sums: FloatArray) -> None:
-    """Adds to the three rows of `sums`: squared deviations, absolute deviations and squared steps."""
+def add_spread(
+    block: FloatArray, mean: FloatArray, ends: FloatArray, previous: FloatArray, sums: FloatArray, ties: IntArray
+) -> None:
+    """Adds to the rows of `sums` squared deviations, absolute deviations and squared steps; and to each row of `ties`,
+    how often that row of `ends` comes."""
     squares, absolutes, steps = sums[0], sums[1], sums[2]
     for row in block:
         for channel in range(row.size):
@@ -32,13 +32,10 @@ def add_spread(block: FloatArray, mean: FloatArray, previous: FloatArray, sums: 
             step = row[channel] - previous[channel]
             steps[channel] += step * step
             previous[channel] = row[channel]
-
-
-@njit(cache=True, nogil=True)
-def count_equal(block: FloatArray, value: FloatArray, count: NDArray[Any]) -> None:
-    for row in block:
-        for channel in range(row.size):
-            count[channel] += row[channel] == value[channel]
+        for side in range(2):
+            end, count = ends[side], ties[side]
+            for channel in range(row.size):
+                count[channel] += row[channel] == end[channel]
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

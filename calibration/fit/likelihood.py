@@ -98,6 +98,12 @@ class Fit:
         return share
 
     @property
+    def peak(self) -> float:
+        """The log-likelihood that one more step promises."""
+        step = scoring_step(self) - self.model.variances
+        return float(self.log_likelihood + step @ self.score - step @ self.information @ step / 2)
+
+    @property
     def errors(self) -> FloatArray:
         return np.asarray(np.sqrt(np.diag(self.covariance)))
 
@@ -177,12 +183,17 @@ def scoring_step(fit: Fit) -> FloatArray:
     return np.maximum(non_negative_step(values, fit.score, fit.information), clear * values / 10)
 
 
-def maximize(cells: Cells, model: Model, *, tolerance: float = 0.05) -> Fit:
-    """Stops when a further step is shorter than `tolerance` standard errors."""
-    fit = evaluate(cells, model)
+def maximize(cells: Cells, model: Model, *, rough: bool = False) -> Fit:
+    return refined(evaluate(cells, model), rough=rough)
+
+
+def refined(fit: Fit, *, rough: bool = False) -> Fit:
+    """Stops when each further step is a small part of its term's error, or of the term: the next one is then exact."""
+    cells, model = fit.cells, fit.model
+    of_error, of_value = (0.5, 0.03) if rough else (0.02, 0.003)
     for _ in range(_MAX_STEPS):
         step = scoring_step(fit) - fit.model.variances
-        if step @ fit.information @ step < tolerance**2:
+        if np.all(np.abs(step) <= np.maximum(of_error * fit.errors, of_value * fit.model.variances)):
             break
         for shortening in (1, 2, 4, 16, 128):
             trial = evaluate(cells, replace(model, variances=fit.model.variances + step / shortening))

@@ -4,11 +4,8 @@ Where the means of a burst overlap, each is replaced by its posterior given all 
 and its first-order effect on the score is subtracted.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit, non_negative_step
 from hwnoise.calibration.fit.model import Model
 from hwnoise.calibration.fit.start import refit
@@ -43,13 +40,13 @@ def excess_scatter(fit: Fit) -> float:
     return float(1 + 4 * fit.model.gain_variance + 2 * relative_error(fit) * (np.median(fit.cells.dof) + 2))
 
 
-def without_trust_in_faint_signals(fit: Fit) -> Cells:
+def without_trust_in_faint_signals(fit: Fit) -> Fit:
     """Where there is no private additive noise, the faintest cells weigh most. Yet their signal is only the shared
     offset that was left in the mean. A jitter of the size of that error takes their weight away."""
     cells, (additive, shot, multiplicative) = fit.cells, private_curve(fit.model)
     offset = 2 * fit.model.variance_at(fit.model.common_index("additive")) / np.median(cells.repeats)
     jitter = 100 * multiplicative * offset + 2 * shot * np.sqrt(offset) - additive
-    return replace(cells, lit_jitter=float(jitter)) if jitter > 0 else cells
+    return refit(fit, lit_jitter=float(jitter)) if jitter > 0 else fit
 
 
 def deconvolved(fit: Fit) -> Fit:

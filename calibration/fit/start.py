@@ -40,7 +40,7 @@ def variance_curve(bases: FloatArray, variance: FloatArray, weight: FloatArray) 
     return values
 
 
-def first_fit(cells: Cells, slots: Collection[Slot], *, tolerance: float = 0.05) -> Fit:
+def first_fit(cells: Cells, slots: Collection[Slot], *, rough: bool = False) -> Fit:
     """Fits these terms. On large data it starts from a fit to some of the channels, which saves passes."""
     private = tuple(carrier for carrier, shared in slots if not shared)
     columns = tuple(Column("all", carrier) for carrier, shared in slots if shared)
@@ -54,8 +54,8 @@ def first_fit(cells: Cells, slots: Collection[Slot], *, tolerance: float = 0.05)
     order = [*private, *(column.carrier for column in columns)]
     model = Model(private, columns, np.array([totals[carriers.index(c)] / order.count(c) for c in order]))
     if few is not cells:
-        model = maximize(few, model).model
-    return maximize(cells, model, tolerance=tolerance)
+        model = maximize(few, model, rough=True).model
+    return maximize(cells, model, rough=rough)
 
 
 def confounded(fit: Fit) -> BoolArray:

@@ -27,7 +27,8 @@ def noise_model(estimates: Estimates) -> NoiseModel:
     for index, carrier in enumerate(model.private):
         if carrier in model.profiles:
             blur = estimates.blurs.get(carrier)
-            own = np.maximum(model.profiles[carrier] * values[index] - (blur.variance if blur else 0.0), 0.0)
+            whole = model.profiles[carrier] * values[index]
+            own = np.maximum(whole - (blur.variance if blur else 0.0), whole / 20)
             fields[f"{carrier}_profile"] = own / own.mean() if own.any() else None
     carriers = [*model.private, *(column.carrier for column in model.columns)]
     from_drives = [value for value, carrier in zip(values, carriers, strict=True) if carrier == "drive"]

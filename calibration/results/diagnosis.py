@@ -125,6 +125,7 @@ def _poor_fit(estimates: Estimates, levels: Levels) -> Problem | None:
     fit, behaviour = estimates.analysis.fit, estimates.analysis.behaviour
     # Fitted loadings and neighbours leave errors of their own in each burst.
     inflation = behaviour.inflation * (1 + 4 * fit.model.gain_variance) * (3.0 if fit.model.stationary else 1.0)
+    inflation[list(behaviour.drifts)] *= 2  # the memory of a drift is only roughly known
     misfit = worst_misfit(fit, levels, inflation)
     if misfit is None:
         return None

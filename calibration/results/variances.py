@@ -8,7 +8,7 @@ from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.chi_square import sigmas
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import corrected_variances, excess_scatter, shared_error_covariance
-from hwnoise.calibration.structure.profiles import shared_inflation
+from hwnoise.calibration.structure.profiles import plain_means, shared_inflation
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.estimate import Z_95
 
@@ -37,7 +37,8 @@ def variances_of(analysis: Analysis) -> Variances:
     # Once for what the means hid, and once since that share is itself estimated, and errs together with the variance.
     widening = np.sqrt(inflation * excess) / behaviour.kept**2
     covariance = fit.covariance * np.outer(widening, widening) + from_means
-    return Variances(corrected_variances(fit) / behaviour.kept, covariance, np.maximum(dof, 1.0))
+    values = plain_means(fit, corrected_variances(fit))
+    return Variances(values / behaviour.kept, covariance, np.maximum(dof, 1.0))
 
 
 def _private_inflation(fit: Fit) -> FloatArray:

@@ -7,7 +7,6 @@ import numpy as np
 from hwnoise.calibration.cells import Cells, Moments
 from hwnoise.calibration.fit.likelihood import Fit, normalized
 from hwnoise.calibration.fit.start import variance_curve
-from hwnoise.calibration.kernels import count_equal
 from hwnoise.calibration.levels import Levels
 from hwnoise.calibration.wording import percent
 from hwnoise.core.arrays import BoolArray, FloatArray
@@ -44,9 +43,7 @@ def _rail(cells: Cells, moments: Moments, step: FloatArray, extremes: FloatArray
     ties, chance = np.zeros((2, cells.channels))
     noisiest = np.sqrt(cells.variance.max(axis=0))
     for index in np.flatnonzero(((extremes == edge) & cells.usable).any(axis=1)).tolist():
-        count = np.zeros(cells.channels, np.int64)
-        for _, block in cells.bursts[index].blocks():
-            count_equal(block, edge, count)
+        count = moments.ties[index, max(side, 0)] * (extremes[index] == edge)
         deviation, distance = np.sqrt(cells.variance[index]), np.abs(edge - cells.mean[index])
         # Far from the bulk, a repeated value is a glitch. And a noiseless dark is no rail.
         counted = (count > 0) & cells.usable[index] & (distance <= 5.6 * moments.mean_deviation[index]) & (noisiest > 0)

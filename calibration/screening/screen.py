@@ -17,7 +17,6 @@ from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.calibration import Problem
 from hwnoise.core.errors import InputError
 
-_ROUGH = 1.0  # standard errors: enough for screening
 _CLEARLY_BETTER = 25.0  # in log-likelihood
 
 
@@ -75,7 +74,7 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) ->
         cells = cells.without(unresolved)
     gross = outliers.gross_cells(cells, moments, dark, step)
     cells = cells.without(gross)
-    fit = first_fit(cells, slots, tolerance=_ROUGH)
+    fit = first_fit(cells, slots, rough=True)
     if not cells.is_dark.any() and (shifted := _above_dimmest(fit, slots)):
         fit, dark = shifted
     return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, gross, share)
@@ -90,8 +89,8 @@ def _above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] 
     if not below_zero and fit.model.variances[additive] > 2 * fit.errors[additive]:
         return None
     dark = np.full((1, 1), np.quantile(cells.mean[cells.usable], 0.5 / len(cells.bursts)))
-    shifted = first_fit(replace(cells, signal=(cells.mean - dark) * cells.usable), slots, tolerance=_ROUGH)
-    if shifted.log_likelihood < fit.log_likelihood + _CLEARLY_BETTER:
+    shifted = first_fit(replace(cells, signal=(cells.mean - dark) * cells.usable), slots, rough=True)
+    if shifted.peak < fit.peak + _CLEARLY_BETTER:
         return None
     return shifted, np.broadcast_to(dark, cells.mean.shape)
 
@@ -136,7 +135,7 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
         if not wild.any():
             break
         spiked = spiked | wild
-        fit = maximize(fit.cells.without(wild), fit.model, tolerance=_ROUGH)
+        fit = maximize(fit.cells.without(wild), fit.model, rough=True)
 
     saturated = look.saturated
     if look.rails:
@@ -165,7 +164,7 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
 
 def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None]:
     if (saturated & fit.cells.usable).any():
-        fit = maximize(_without_saturated(fit.cells, saturated), fit.model, tolerance=_ROUGH)
+        fit = maximize(_without_saturated(fit.cells, saturated), fit.model, rough=True)
     response = fit_response(fit)
     if response is None:
         return fit, None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hwnoise.calibration.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.calibration.fit.model import Carrier, Column, Model, amplitude
 from hwnoise.core.arrays import FloatArray
@@ -50,6 +51,8 @@ class _Gradient:
         self.error = np.sqrt(2 * own.max(axis=1)) + np.finfo(np.float64).tiny
         root = np.sqrt(crowding.max(axis=1))
         flutter = 2.5 * self.error * cells.channels ** (-1 / 6) * (1 + root) ** (4 / 3)
+        # With far more channels than shots, each shot is a direction of its own, and the one of highest gain leads.
+        largest *= 1.1 * (1 + rarest(cells.dof.sum()) * np.sqrt(min(fit.model.gain_variance, 0.05))) ** 2
         self.threshold = np.maximum((2 * root + largest + flutter) * (1 + 4 * fit.model.gain_variance), 0.05)
         chunks = list(fit.model.chunks(cells))
         self._kept = Inverse(cells, fit.model, chunks[0]) if len(chunks) == 1 else None
@@ -60,33 +63,37 @@ class _Gradient:
     def _weights(self, rows: slice) -> FloatArray:
         return self._amplitudes(rows) ** 2 * self._fit.precision[rows] * self._fit.cells.dof[rows, None]
 
-    def times(self, vectors: FloatArray) -> FloatArray:
+    def times(self, vectors: FloatArray, carriers: slice = slice(None)) -> FloatArray:
         """For vectors as (carrier, vector, channel)."""
         cells, model = self._fit.cells, self._fit.model
         result = np.zeros_like(vectors)
         for rows in model.chunks(cells, vectors.shape[0] * vectors.shape[1]):
             whole = self._kept is not None and rows.start == 0 and rows.stop >= len(cells.bursts)
             inverse = self._kept if whole and self._kept else Inverse(cells, model, rows)
-            factors = (self._amplitudes(rows) * self.scale[:, None]).swapaxes(0, 1)[:, :, None]
+            factors = (self._amplitudes(rows) * self.scale[:, None])[carriers].swapaxes(0, 1)[:, :, None]
             whitened = inverse.times((factors * vectors).reshape(len(factors), -1, cells.channels))
             excess = inverse.times(inverse.scatter_times(whitened)[1]) - whitened
             result += np.tensordot(cells.dof[rows], factors * excess.reshape(len(factors), *vectors.shape), 1)
-        return result - self._diagonal[:, None] * vectors
+        return result - self._diagonal[carriers, None] * vectors
 
-    def eigenpairs(self, width: int, steps: int) -> tuple[FloatArray, FloatArray]:
-        """Block Lanczos. Values (carrier, vector) rise, with vectors (carrier, vector, channel)."""
-        channels = self._fit.cells.channels
-        if width * steps >= channels:
-            basis: FloatArray = np.tile(np.eye(channels), (len(CARRIERS), 1, 1))
-            images = self.times(basis)
+    def eigenpairs(self, carriers: slice = slice(None), width: int | None = None) -> tuple[FloatArray, FloatArray]:
+        """Values (carrier, vector) rise, with vectors (carrier, vector, channel). With a width, by block Lanczos."""
+        channels, count = self._fit.cells.channels, len(CARRIERS[carriers])
+        steps = _SCREENING_STEPS if width == 1 else _SEARCH_STEPS
+        if width is None or width * steps >= channels:
+            basis: FloatArray = np.tile(np.eye(channels), (count, 1, 1))
+            images = self.times(basis, carriers)
         else:
-            block: FloatArray = np.random.default_rng(0).standard_normal((len(CARRIERS), width, channels))
-            basis = images = np.empty((len(CARRIERS), 0, channels))
-            for _ in range(steps):
+            block: FloatArray = np.random.default_rng(0).standard_normal((count, width, channels))
+            basis = images = np.empty((count, 0, channels))
+            for step in range(steps):
                 for _ in range(2):
                     block = np.linalg.qr((block - block @ basis.mT @ basis).mT)[0].mT
-                basis, block = np.concatenate([basis, block], axis=1), self.times(np.ascontiguousarray(block))
+                basis, block = np.concatenate([basis, block], axis=1), self.times(np.ascontiguousarray(block), carriers)
                 images = np.concatenate([images, block], axis=1)
+                leading = np.linalg.eigvalsh(images @ basis.mT)[:, -1]
+                if width == 1 and step and np.any(leading > 5 * self.threshold[carriers]):
+                    break  # screening need only show that there is something
         values, rotation = np.linalg.eigh(images @ basis.mT)
         return values, rotation.mT @ basis
 
@@ -104,23 +111,24 @@ def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
     cells = fit.cells
     gradient = _Gradient(fit, inflation)
     small = cells.repeats.sum() * cells.channels**2 < _SMALL_WORK / 8
-    values, vectors = gradient.eigenpairs(*((cells.channels, 1) if small else (1, _SCREENING_STEPS)))
-    if not small and np.any(values[:, -1] > gradient.threshold):
-        dense = cells.channels <= _DENSE_CHANNELS
-        values, vectors = gradient.eigenpairs(
-            *((cells.channels, 1) if dense else (min(_SEARCH_WIDTH, room), _SEARCH_STEPS))
-        )
-    clear = values > gradient.threshold[:, None]
-    if not clear.any():
+    values, vectors = gradient.eigenpairs(width=None if small else 1)
+    clarity = (values[:, -1] > gradient.threshold) * values[:, -1] / gradient.error
+    if not clarity.any():
         return []
-    best = int(np.argmax(clear[:, -1] * values[:, -1] / gradient.error))
+    best = int(np.argmax(clarity))
+    values, vectors, threshold = values[best], vectors[best], gradient.threshold[best]
+    if not small:
+        width = None if cells.channels <= _DENSE_CHANNELS else max(min(_SEARCH_WIDTH, room), 2)
+        (values,), (vectors,) = gradient.eigenpairs(slice(best, best + 1), width)
     # What is far weaker than the strongest may be its echo, and can wait.
-    chosen = np.flatnonzero(clear[best] & (values[best] > values[best, -1] / 30))[::-1][:room]
-    both = np.tile(vectors[best, chosen], (len(CARRIERS), 1, 1))
+    chosen = np.flatnonzero(values > max(threshold, values[-1] / 30))[::-1][:room]
+    if not chosen.size:
+        return []
+    both = np.tile(vectors[chosen], (len(CARRIERS), 1, 1))
     strengths = np.einsum("hvc,hvc->vh", gradient.times(both), both)
     carriers = np.argmax(strengths / gradient.error, axis=1)
-    following = np.maximum(values[best, np.maximum(chosen - 1, 0)], gradient.threshold[best])
-    last_gap = np.flatnonzero(values[best, chosen] > 3 * following).max(initial=-1)
+    following = np.maximum(values[np.maximum(chosen - 1, 0)], threshold)
+    last_gap = np.flatnonzero(values[chosen] > 3 * following).max(initial=-1)
     return [
         replace(gradient.mode(h, both[0, rank], strengths[rank, h]), isolated=bool(rank <= last_gap))
         for rank, h in enumerate(carriers)

@@ -10,6 +10,8 @@ from hwnoise.calibration.fit.model import Carrier, Model, power
 from hwnoise.calibration.fit.signal_error import excess_scatter
 from hwnoise.core.arrays import FloatArray
 
+_PRIOR_DOF = 4
+
 
 def _by_channel(fit: Fit, carriers: list[Carrier]) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The score (channel, term), information (channel, term, term) and expected sum of each channel's own variances."""
@@ -70,6 +72,25 @@ def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
     return best
 
 
+def plain_means(fit: Fit, variances: FloatArray) -> FloatArray:
+    """`variances` with each profiled term as the plain mean over its channels. The fit weights quiet ones more."""
+    model = fit.model
+    have = [index for index, carrier in enumerate(model.private) if carrier in model.profiles]
+    if not have:
+        return variances
+    score, information, _ = _by_channel(fit, list(model.private))
+    others = (variances - model.variances)[: len(model.private)]
+    others[have] = 0.0
+    score, information = (score - information @ others)[:, have], information[:, have][:, :, have]
+    own = np.einsum("cjj->cj", information)
+    # Equal weights, but for channels that hardly see the term.
+    weights = 1 / np.maximum(own, 0.02 * np.median(own[fit.cells.live], axis=0) + np.finfo(np.float64).tiny ** 0.25)
+    step = _solve(np.einsum("cj,cjl->jl", weights, information)[None], (weights * score).sum(axis=0)[None, :, None])
+    means = variances.copy()
+    means[have] = np.maximum(model.variances[have] + step[0, :, 0], 0.0)
+    return means
+
+
 def shared_inflation(fit: Fit) -> FloatArray:
     """How much per-channel intensities widen the variance of each shared term, whose diagonal they can mimic."""
     model, cells = fit.model, fit.cells
@@ -88,7 +109,8 @@ def shared_inflation(fit: Fit) -> FloatArray:
 def with_updated_profiles(fit: Fit, model: Model) -> Model:
     """`model`, whose variances have taken a scoring step from the fit's, with its profiles stepped too.
 
-    The channels' values get a Gaussian prior whose mean and variance are fitted to them (empirical Bayes).
+    The channels' values get a prior whose centre and width are fitted to them (empirical Bayes). It is Student's t,
+    which leaves a hot pixel its value.
     """
     if not model.profiles:
         return model
@@ -110,11 +132,15 @@ def with_updated_profiles(fit: Fit, model: Model) -> Model:
         + 0.1 / own[seen].mean(axis=0)
     )
     identity = np.eye(len(have))
+    # Wide at first, so that a channel far from the rest is not drawn in before it can show itself.
+    widths = spread + (current + score / np.where(own > 0, own, 1.0) - centre) ** 2 / (_PRIOR_DOF + 1)
     for _ in range(4):
-        covariance = _solve(information + identity / spread, np.broadcast_to(identity, information.shape))
-        values = current + np.einsum("cjl,cl->cj", covariance, score + (centre - current) / spread)
-        spread = ((values - centre) ** 2 + np.einsum("cjj->cj", covariance))[seen].mean(axis=0)
-        centre = values[seen].mean(axis=0)
+        covariance = _solve(information + identity / widths[:, None], np.broadcast_to(identity, information.shape))
+        values = current + np.einsum("cjl,cl->cj", covariance, score + (centre - current) / widths)
+        squares = (values - centre) ** 2 + np.einsum("cjj->cj", covariance)
+        widths = (_PRIOR_DOF * spread + squares) / (_PRIOR_DOF + 1)
+        centre = np.average(values[seen], weights=1 / widths[seen], axis=0)
+        spread = spread * (squares / widths)[seen].mean(axis=0)
     values = np.maximum(values, current / 5)
     variances, profiles = model.variances.copy(), dict(model.profiles)
     for index, column in zip(have, values.T, strict=True):

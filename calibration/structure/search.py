@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.cells import Cells
-from hwnoise.calibration.fit.likelihood import Fit, evaluate, maximize, scoring_step
+from hwnoise.calibration.fit.likelihood import Fit, evaluate, refined, scoring_step
 from hwnoise.calibration.fit.model import Column, Model
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.structure.groups import as_groups
@@ -35,11 +35,10 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
     if fit.cells.lit_jitter:
         needed *= 20  # the slope is known where faint signals are not, and fits better for that alone
     trial = evaluate(fit.cells, model)
-    step = scoring_step(trial) - model.variances
-    if step @ trial.score - step @ trial.information @ step / 2 < needed:
+    if trial.peak < fit.peak + needed:
         return fit
-    trial = maximize(fit.cells, model)
-    return trial if trial.log_likelihood > fit.log_likelihood + needed else fit
+    trial = refined(trial)
+    return trial if trial.peak > fit.peak + needed else fit
 
 
 class Search:
@@ -50,22 +49,20 @@ class Search:
 
     def run(self, fit: Fit) -> Fit:
         """The same `fit` object if nothing is found."""
-        start = fit = self.with_profiles(fit)
-        channels = int(fit.cells.live.sum())
+        fit = self.with_profiles(fit)
+        channels, start = int(fit.cells.live.sum()), fit.model
         if not self._simultaneous or channels < 3:
             return fit
         for _ in range(_MOST_ROUNDS):
             grown = self._grown(fit, channels)
             if grown is None:
                 break
-            before, fit = fit, self._pruned(self._polished(fit.cells, grown))
+            signature, worthwhile = _signature(fit.model), fit.log_likelihood + channels
+            fit = self._pruned(self._polished(fit.cells, grown))
             fit = self.with_profiles(self._with_groups(fit))
-            if (
-                _signature(fit.model) == _signature(before.model)
-                and fit.log_likelihood < before.log_likelihood + channels
-            ):
+            if _signature(fit.model) == signature and fit.log_likelihood < worthwhile:
                 break
-        if fit is not start and fit.model.profiles:
+        if fit.model.profiles and len(fit.model.columns) > len(start.columns):
             # Sources that were still missing made the channels look unequal.
             fit = self.with_profiles(self._polished(fit.cells, replace(fit.model, profiles={})))
         return fit
@@ -111,7 +108,7 @@ class Search:
         return peak**2
 
     def with_profiles(self, fit: Fit) -> Fit:
-        while carrier := uneven_term(fit, self._inflation * self._blur(fit) ** 0.5):
+        while carrier := uneven_term(fit, self._inflation * (1.5 if fit.model.stationary else 1.0)):
             profiles = {**fit.model.profiles, carrier: np.ones(fit.cells.channels)}
             fit = self._polished(fit.cells, replace(fit.model, profiles=profiles))
         return fit

@@ -6,9 +6,10 @@ Numba's own pools are no option: one aborts when two Python threads enter it, an
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -45,3 +46,33 @@ def split_over_threads(task: Callable[[int, int], Result], items: int, values_pe
 
     others = [_pool(os.getpid()).submit(run, part) for part in range(1, parts)]
     return [run(0), *(future.result() for future in others)]
+
+
+class _OneBlasThread:
+    """BLAS threads under ours only fight for the cores. The limit is process-wide, so the last user lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

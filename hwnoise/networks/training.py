@@ -15,9 +15,9 @@ from hwnoise.core.device import Device
 from hwnoise.core.errors import HwnoiseError, InputError
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.progress import progress_bar
+from hwnoise.core.threads import one_blas_thread
 from hwnoise.emulator.sources import new_key
 from hwnoise.networks.analog import AnalogStep, Passed
-from hwnoise.networks.blocks import one_blas_thread
 from hwnoise.networks.layers import Analog
 from hwnoise.networks.network import Network, network_of
 from hwnoise.networks.outputs import checked_labels

@@ -57,3 +57,21 @@ def test_the_twin_has_the_covariance_of_its_model():
     model = cal.noise.covariance(x)
     scale = np.sqrt(np.outer(np.diag(model), np.diag(model)))
     assert np.abs((np.cov(shots.T) - model) / scale).max() < 0.03
+
+
+def test_uneven_pixels_keep_their_mean_and_a_hot_one_its_value():
+    rng = np.random.default_rng(0)
+    deviation = 0.01 * rng.lognormal(0, 0.25, 5000)
+    deviation[77] = 0.1
+
+    def uneven(rng, x, repeats):
+        return deviation * rng.standard_normal((len(x), repeats, 5000))
+
+    cal = hn.calibrate(recording(rng, np.linspace(0.02, 1, 8)[:, None] * np.ones(5000), 30, (0, 0, 0, 0, 2e-3), extra=uneven))
+    assert 2 * cal.estimates["additive"].value == pytest.approx(np.mean(deviation**2), rel=0.015)
+    assert cal.noise.variance(np.zeros(5000))[77] == pytest.approx(0.01, rel=0.3)
+
+
+def test_far_more_channels_than_shots_fake_no_modes():
+    rng = np.random.default_rng(0)
+    assert not hn.calibrate(recording(rng, rng.random((4, 60_000)), 12, (1e-4, 2e-5, 1e-3, 2e-3, 0))).findings
