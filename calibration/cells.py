@@ -117,8 +117,10 @@ class Cells:
             return self
         bursts = [replace(burst, readings=burst.take(channels), patch=None) for burst in self.bursts]
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        taken = {name: array.take(channels, axis=1) for name, array in arrays.items() if isinstance(array, np.ndarray)}
-        return replace(self, bursts=bursts, **taken)
+        arrays |= {
+            name: array.take(channels, axis=1) for name, array in arrays.items() if isinstance(array, np.ndarray)
+        }
+        return Cells(**arrays | {"bursts": bursts})
 
     def scatter_times(self, rows: slice, vectors: FloatArray) -> tuple[list[FloatArray], FloatArray]:
         """For vectors (burst, column, channel): each burst's projections (repeat, column), and scatter times them."""

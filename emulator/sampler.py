@@ -35,7 +35,9 @@ class Sampler:
         self._drive = Source(key, _DRIVE_STREAM, int(noise.drive_of_channel(channels).max()) + 1, None)
         variances = dict(zip(_PRIVATE_TERMS, noise.private_variances(channels), strict=True))
         white = np.array([row * (term not in drift) for term, row in variances.items()])
-        self._white: dict[object, FloatArray] = {np.dtype(dtype): white.astype(dtype) for dtype in (np.float32, np.float64)}
+        self._white: dict[object, FloatArray] = {
+            np.dtype(dtype): white.astype(dtype) for dtype in (np.float32, np.float64)
+        }
         self._drifting = [
             (term, np.sqrt(row), source(term, channels)) for term, row in variances.items() if term in drift
         ]

@@ -67,7 +67,9 @@ def test_uneven_pixels_keep_their_mean_and_a_hot_one_its_value():
     def uneven(rng, x, repeats):
         return deviation * rng.standard_normal((len(x), repeats, 5000))
 
-    cal = hn.calibrate(recording(rng, np.linspace(0.02, 1, 8)[:, None] * np.ones(5000), 30, (0, 0, 0, 0, 2e-3), extra=uneven))
+    cal = hn.calibrate(
+        recording(rng, np.linspace(0.02, 1, 8)[:, None] * np.ones(5000), 30, (0, 0, 0, 0, 2e-3), extra=uneven)
+    )
     assert 2 * cal.estimates["additive"].value == pytest.approx(np.mean(deviation**2), rel=0.015)
     assert cal.noise.variance(np.zeros(5000))[77] == pytest.approx(0.01, rel=0.3)
 
