@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -117,10 +118,10 @@ class Cells:
             return self
         bursts = [replace(burst, readings=burst.take(channels), patch=None) for burst in self.bursts]
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays |= {
+        taken: dict[str, Any] = {
             name: array.take(channels, axis=1) for name, array in arrays.items() if isinstance(array, np.ndarray)
         }
-        return Cells(**arrays | {"bursts": bursts})
+        return replace(self, bursts=bursts, **taken)
 
     def scatter_times(self, rows: slice, vectors: FloatArray) -> tuple[list[FloatArray], FloatArray]:
         """For vectors (burst, column, channel): each burst's projections (repeat, column), and scatter times them."""
