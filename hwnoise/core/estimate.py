@@ -30,7 +30,10 @@ class Estimate:
 
         power = f"e{exponent}" if exponent else ""
         if min(below, above) < 0.7 * reach:
-            text = f"{rounded(self.value)}{power} ({rounded(self.low)}{power} to {rounded(self.high)}{power})"
+            value, low, high = (
+                rounded(number) + power if number else "0" for number in (self.value, self.low, self.high)
+            )
+            text = f"{value} ({low} to {high})"
         else:
             text = f"{rounded(self.value)} ± {rounded((below + above) / 2)}"
             text = f"({text}){power}" if power else text

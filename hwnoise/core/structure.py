@@ -27,7 +27,8 @@ class SharedNoise(Settings):
     def channels(self) -> int:
         raise NotImplementedError
 
-    def mixing(self) -> "csr_array[np.float64]":
+    def mixing(self, channels: int | None = None) -> "csr_array[np.float64]":
+        """L, or its rows for the first `channels`."""
         raise NotImplementedError
 
     def variance(self) -> FloatArray:
@@ -52,10 +53,10 @@ class Mode(SharedNoise):
     def channels(self) -> int:
         return self.loadings.size
 
-    def mixing(self) -> "csr_array[np.float64]":
+    def mixing(self, channels: int | None = None) -> "csr_array[np.float64]":
         from scipy.sparse import csr_array
 
-        return csr_array(np.asarray(math.sqrt(2 * self.intensity) * self.loadings[:, None], np.float64))
+        return csr_array(np.asarray(math.sqrt(2 * self.intensity) * self.loadings[:channels, None], np.float64))
 
     def variance(self) -> FloatArray:
         return 2 * self.intensity * self.loadings**2
@@ -80,12 +81,13 @@ class Groups(SharedNoise):
     def channels(self) -> int:
         return self.labels.size
 
-    def mixing(self) -> "csr_array[np.float64]":
+    def mixing(self, channels: int | None = None) -> "csr_array[np.float64]":
         from scipy.sparse import csr_array
 
-        members = np.flatnonzero(self.labels >= 0)
-        weights = np.sqrt(self.variance()[members]).astype(np.float64)
-        return csr_array((weights, (members, self.labels[members])), shape=(self.channels, self.intensities.size))
+        labels = self.labels[:channels]
+        members = np.flatnonzero(labels >= 0)
+        weights = np.sqrt(2 * self.intensities[labels[members]], dtype=np.float64)
+        return csr_array((weights, (members, labels[members])), shape=(labels.size, self.intensities.size))
 
     def variance(self) -> FloatArray:
         return np.where(self.labels >= 0, 2 * self.intensities[self.labels], 0.0)
@@ -111,18 +113,17 @@ class Neighbours(SharedNoise):
     def channels(self) -> int:
         return math.prod(self.grid)
 
-    def mixing(self) -> "csr_array[np.float64]":
+    def mixing(self, channels: int | None = None) -> "csr_array[np.float64]":
         from scipy.sparse import csr_array
 
         # Sources reach past the edges, so that edge channels are as noisy as the rest.
-        padded = np.add(self.grid, self.kernel.shape) - 1
-        sources = np.arange(padded.prod()).reshape(padded)
-        taps = np.flatnonzero(self.kernel)
-        columns = np.lib.stride_tricks.sliding_window_view(sources, self.kernel.shape).reshape(self.channels, -1)
-        weights = self.kernel.ravel()[taps] * math.sqrt(2 * self.intensity) / np.linalg.norm(self.kernel)
-        starts = np.arange(self.channels + 1) * taps.size
-        entries = (np.tile(weights, self.channels).astype(np.float64), columns[:, taps].ravel(), starts)
-        return csr_array(entries, shape=(self.channels, sources.size))
+        padded, count = np.add(self.grid, self.kernel.shape) - 1, min(channels or self.channels, self.channels)
+        corners = np.ravel_multi_index(np.unravel_index(np.arange(count), self.grid), padded)
+        taps = np.nonzero(self.kernel)
+        weights = self.kernel[taps].astype(np.float64) * math.sqrt(2 * self.intensity) / np.linalg.norm(self.kernel)
+        columns = np.add.outer(corners, np.ravel_multi_index(taps, padded))
+        entries = (np.tile(weights, count), columns.ravel(), np.arange(count + 1) * weights.size)
+        return csr_array(entries, shape=(count, int(padded.prod())))
 
     def variance(self) -> FloatArray:
         return np.full(self.channels, 2 * self.intensity)

@@ -74,10 +74,10 @@ class AnalogStep:
         """The noise that is shared otherwise than by each tile's gain and offset."""
         if not self.noise.structure:
             return self._across_tiles
-        from scipy.sparse import block_diag
+        from scipy.sparse import eye_array, kron
 
-        tiles = self.placement.tiles
-        parts = [(part.follows_signal, block_diag([part.mixing()] * tiles)) for part in self.noise.structure]
+        tiles, used = eye_array(self.placement.tiles), self.placement.neurons
+        parts = [(part.follows_signal, kron(tiles, part.mixing(used), "csr")) for part in self.noise.structure]
         return self._onto_neurons(parts) + self._across_tiles
 
     @functools.cached_property
@@ -97,6 +97,12 @@ class AnalogStep:
         ]
         return self._onto_neurons([(follows, vstack([mixing] * self.placement.tiles)) for follows, mixing in parts])
 
+    @functools.cached_property
+    def _quick_structure(self) -> list[tuple[bool, Any]]:
+        """`structure` in float32, and dense where that product is the quicker."""
+        parts = [(follows_signal, mixing.astype("f")) for follows_signal, mixing in self.structure]
+        return [(follows, m.toarray() if math.prod(m.shape) < min(32 * m.nnz, 1 << 24) else m) for follows, m in parts]
+
     def _onto_neurons(self, parts: list[tuple[bool, Any]]) -> list[Mixing]:
         from scipy.sparse import csr_array
 
@@ -105,7 +111,7 @@ class AnalogStep:
             mixing = csr_array(whole)[: self.placement.neurons]
             mixing.eliminate_zeros()
             if mixing.nnz:
-                mixing = mixing[:, np.unique(mixing.indices)]
+                mixing = mixing[:, np.flatnonzero(np.bincount(mixing.indices))]
                 found.append((follows_signal, mixing if follows_signal else mixing / self.placement.scale))
         return found
 
@@ -127,7 +133,7 @@ class AnalogStep:
         if not noise.span or (noise.gain is None and noise.crosstalk is None and isinstance(noise.response, Linear)):
             return None
         ends = noise.response(noise.response.branch()) * (1.0 if noise.gain is None else noise.gain)
-        ends = np.sort(np.broadcast_to(ends, (2, self.placement.channels)), axis=0)
+        ends = np.broadcast_to([np.minimum(*ends), np.maximum(*ends)], (2, self.placement.channels))
         slack = 1e-9 * (noise.span[1] - noise.span[0])
         covered = ends[0].max() <= noise.span[0] + slack and noise.span[1] - slack <= ends[1].min()
         return None if covered and noise.crosstalk is None else ends
@@ -193,11 +199,16 @@ class AnalogStep:
     def deviation(self, activations: FloatArray) -> FloatArray:
         """Of each value (row, neuron), without drive noise and readout; too high rather than too low in the tails."""
         x = activations + self.placement.shift
-        total = self.private_variance(x, 1 + 3 * self.gain_deviation)
-        total += self.offset_deviation**2 + (self.gain_deviation * x) ** 2
+        steady, relative = self._shared_variances
+        return np.asarray(np.sqrt(self.private_variance(x, 1 + 3 * self.gain_deviation) + steady + relative * x**2))
+
+    @functools.cached_property
+    def _shared_variances(self) -> FloatArray:
+        """Of each neuron: the steady one, and the one relative to its signal."""
+        totals = np.outer([self.offset_deviation**2, self.gain_deviation**2], np.ones(self.placement.neurons))
         for follows_signal, mixing in self.structure:
-            total += (mixing**2).sum(axis=1) * (x**2 if follows_signal else 1.0)
-        return np.sqrt(total)
+            totals[int(follows_signal)] += (mixing**2).sum(axis=1)
+        return totals
 
     def may_clip(self, activations: FloatArray) -> bool:
         """Whether noise can take any of these (row, neuron) to an end of the detector's range."""
@@ -283,18 +294,18 @@ class AnalogStep:
             outputs,
             gradient,
         )
-        self._add_shared(self.structure, driven, first_shot, outputs, gradient)
+        self._add_shared(self._quick_structure, driven, first_shot, outputs, gradient)
         return outputs, gradient
 
     def _add_shared(
         self, parts: list[Mixing], driven: FloatArray, first_shot: int, outputs: FloatArray, gradient: FloatArray
     ) -> None:
         for stream, (follows_signal, mixing) in enumerate(parts, _FIRST_STRUCTURE_STREAM):
-            shared = (mixing @ normals(self.key, stream, first_shot, len(outputs), mixing.shape[1]).T).T
+            shared = normals(self.key, stream, first_shot, len(outputs), mixing.shape[1]) @ mixing.T
             if follows_signal and len(gradient):
                 gradient += shared
             if follows_signal:
-                shared *= np.repeat(driven + self.placement.shift, len(outputs) // len(driven), 0)
+                shared = shared * np.repeat(driven + self.placement.shift, len(outputs) // len(driven), 0)
             outputs += shared
 
     def _with_drive_noise(self, activations: FloatArray, first_shot: int) -> FloatArray:
