@@ -33,7 +33,7 @@ def _holds(kind: type, value: Any) -> bool:
 
 def _unquoted(value: Any) -> Any:
     if _holds(str, value):
-        raise InputError(f"write {value!r:.40} without quotes or a unit")
+        raise InputError(f"write a number, without quotes or a unit, not {value!r:.40}")
     return value
 
 

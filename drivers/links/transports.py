@@ -47,6 +47,8 @@ class Port(Settings):
                 f"{address!r} is neither a VISA address, like TCPIP::10.0.0.5::5025::SOCKET, "
                 "nor a serial port, like COM3, /dev/ttyUSB0 or socket://127.0.0.1:7000"
             )
+        if re.fullmatch(r"(?i)tcpip\d*::[^:]+::socket", address):
+            raise InputError(f"{address!r} has no port: write it like TCPIP::10.0.0.5::5025::SOCKET")
         return re.sub(r"(?i)^(tcpip|usb|gpib|asrl)|::(socket|instr)$", lambda word: word[0].upper(), address)
 
     @property

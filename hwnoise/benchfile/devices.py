@@ -97,6 +97,8 @@ class BenchFile:
         parts = []
         for index, table in enumerate(tables):
             with self.document.blaming(name, index):
+                if "one_at_a_time" in table:
+                    raise InputError("one_at_a_time is for the whole bench: move it to the top, above the first table")
                 settings = {key: value for key, value in table.items() if key != "driver"}
                 parts.append(find_driver(table.get("driver"), role)(**settings))
         return parts

@@ -26,6 +26,8 @@ def load_calibration(path: PathLike) -> Calibration:
         fields = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise FileError(f"cannot read {path}: {reason(error)}") from error
+    except UnicodeDecodeError:
+        fields = None  # such as the recording, given in its place
     except (ValueError, RecursionError, MemoryError) as error:
         raise FileError(f"{path} is damaged, or not JSON: {error}") from error
     if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:

@@ -1,10 +1,8 @@
 """One recording from a file for each level."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,35 +12,13 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.provenance import Conditions
 from hwnoise.core.recording import Recording
 from hwnoise.io.metadata import listed
+from hwnoise.io.naming import channel_in, series_of
+from hwnoise.io.options import ReadOptions
 from hwnoise.io.units import common_base
 
-_DARK = re.compile(r"(?<![A-Za-z])(?i:dark)s?(?![a-z])|Dark(?![a-z])|(?i:dark(frame|current|field)s?)")
-_PROSE = re.compile(r"(?i)read_?me|notes?|licen[cs]e")
+Part = tuple[str, Recording]
+"""The name and the contents of a file, a sheet or an array."""
 _MAX_PADDING = 20
-
-
-def is_dark(path: Path) -> bool:
-    return bool(_DARK.search(path.stem))
-
-
-def files_in(folder: Path, suffixes: Sequence[str], notes: list[str], pattern: str = "*") -> list[Path]:
-    """In the order that a person would give them: level2 before level10."""
-
-    def natural(path: Path) -> list[tuple[float, str]]:
-        parts = re.split(r"(\d+(?:\.\d+)?)", path.name.lower())
-        return [(float(part), "") if index % 2 else (0, part) for index, part in enumerate(parts)]
-
-    entries = sorted((path for path in folder.glob(pattern) if not path.name.startswith((".", "~$"))), key=natural)
-    files = [
-        path
-        for path in entries
-        if path.is_file() and path.suffix.lower() in suffixes and not _PROSE.fullmatch(path.stem)
-    ]
-    if not files:
-        raise InputError(f"it holds no file that ends in {', '.join(suffixes)}")
-    if others := sorted(set(entries) - set(files)):
-        notes.append(f"Left out of {folder.name}: {listed([path.name for path in others])}.")
-    return files
 
 
 def padded(patterns: Sequence[NDArray[Any]], notes: list[str]) -> NDArray[Any]:
@@ -60,41 +36,93 @@ def padded(patterns: Sequence[NDArray[Any]], notes: list[str]) -> NDArray[Any]:
     return readings
 
 
-def join(
-    lit: Sequence[tuple[str, Recording]], dark: Sequence[tuple[str, Recording]], any_names: bool, notes: list[str]
-) -> Recording:
-    """From each file's name and contents."""
+def join(lit: Sequence[Part], dark: Sequence[Part], options: ReadOptions, notes: list[str]) -> Recording:
     if len(lit) == 1 and not dark:
         return replace(lit[0][1], notes=(*notes, *lit[0][1].notes)) if notes else lit[0][1]
+    files = [*lit, *dark]
+    _refuse_copies(files)
+    channels = [channel_in(name)[0] for name, part in files if part.channels == 1]
+    if len(channels) == len(files) and all(channels) and len(set(channels)) > 1 and options.level is None:
+        notes.append("Files named for channels were joined as read at one instant; see --in-turn and --level none.")
+        lit, dark = _side_by_side(lit, notes), _side_by_side(dark, notes)
     named = [*lit, *dark]
-    parts = _in_one_unit([_like(named[0], part, any_names) for part in named], [name for name, _ in named], notes)
-    levels, first = parts[: len(lit)], parts[0]
-    darks = [part.dark for part in parts if part.dark is not None]
+    alike = [_like(named[0], part, bool(options.channels)) for part in named]
+    parts = _in_one_unit(alike, [name for name, _ in named], notes)
+    # Files often hold a copy each of one dark measurement.
+    darks = list({part.dark.tobytes(): part.dark for part in parts if part.dark is not None}.values())
     darks += [part.readings.reshape(-1, part.channels) for part in parts[len(lit) :]]
     fields: dict[str, Any] = {"dark": np.concatenate(darks) if darks else None}
     if len(lit) > 1:
-        patterns = [pattern for part in levels for pattern in part.readings]
-        frames = all(part.patterns == part.repeats == 1 for part in levels)
-        drives = [part.drive for part in levels if part.drive is not None]
-        fields |= {
-            "readings": np.concatenate(patterns)[None] if frames else padded(patterns, notes),
-            "drive": np.concatenate(drives) if len(drives) == len(lit) and not frames else None,
-            "times_s": None,
-            "interval_s": _common_interval(levels, notes),
-            "simultaneous": all(part.simultaneous for part in levels),
-        }
-        notes.append(f"Each file is a {'repeat' if frames else 'level'}: {listed([name for name, _ in lit])}.")
+        fields |= _levels([name for name, _ in lit], parts[: len(lit)], options.drive, notes)
     if dark:
         notes.append(f"Dark: {listed([name for name, _ in dark])}.")
+    elif not darks:
+        notes.append("Nothing is named dark: --dark names the readings with the light off.")
     sources: dict[str, list[str]] = {}
-    for name, part in named:
+    for name, part in files:
         for note in part.notes:
             sources.setdefault(note, []).append(name)
-    notes += [note if len(names) == len(named) else f"{listed(names)}: {note}" for note, names in sources.items()]
-    return replace(first, **fields, notes=tuple(notes))
+    notes += [note if len(names) == len(files) else f"{listed(names)}: {note}" for note, names in sources.items()]
+    return replace(parts[0], **fields, notes=tuple(dict.fromkeys(notes)))
 
 
-def _like(first: tuple[str, Recording], other: tuple[str, Recording], any_names: bool) -> Recording:
+def _levels(
+    names: list[str], parts: list[Recording], given: Sequence[float] | None, notes: list[str]
+) -> dict[str, Any]:
+    patterns = [pattern for part in parts for pattern in part.readings]
+    drives = [part.drive for part in parts if part.drive is not None]
+    lead = "Each file is a level"
+    if all(part.patterns == part.repeats == 1 for part in parts):
+        series: dict[str, list[NDArray[Any]]] = {}
+        for name, frame in zip(series_of(names), patterns, strict=True):
+            series.setdefault(name, []).append(frame)
+        patterns, drives = [np.concatenate(frames) for frames in series.values()], []
+        names, lead = list(series), "Each file is a repeat, and each series a level"
+    if given and len(given) == len(names) == len(patterns):
+        names = [f"{name} at drive {drive:g}" for name, drive in zip(names, given, strict=True)]
+    notes.append(f"{lead}: {listed(names)}.")
+    return {
+        "readings": padded(patterns, notes),
+        "drive": np.concatenate(drives) if len(drives) == len(parts) else None,
+        "times_s": None,
+        "interval_s": _common_interval(parts, notes),
+        "simultaneous": all(part.simultaneous for part in parts),
+    }
+
+
+def _refuse_copies(files: Sequence[Part]) -> None:
+    """As when a file was saved again in another format. Frames and coarse readings can be equal by chance."""
+    seen: dict[bytes, Part] = {}
+    for name, part in files:
+        start = part.readings[0, :100, :100]
+        if part.repeats > 1 and len(np.unique(start)) > 16:
+            with np.errstate(over="ignore"):
+                first, other = seen.setdefault(start.astype(np.float32).tobytes(), (name, part))
+            same = other is not part and other.readings.shape == part.readings.shape
+            if same and np.allclose(other.readings, part.readings, rtol=1e-12, atol=0, equal_nan=True):
+                raise InputError(f"{first} and {name} hold the same readings, which would count twice: leave one out")
+
+
+def _side_by_side(files: Sequence[Part], notes: list[str]) -> list[Part]:
+    """Files whose names differ only in the channel, as one."""
+    shots: dict[str, dict[str, Recording]] = {}
+    for name, part in files:
+        channel, rest = channel_in(name)
+        shots.setdefault(rest, {})[channel] = part
+    joined = []
+    for name, channels in shots.items():
+        parts = _in_one_unit(list(channels.values()), [name.replace("*", one) for one in channels], notes)
+        if len(parts) < 2 or len({part.readings.shape for part in parts}) > 1 or parts[0].dark is not None:
+            raise InputError(
+                f"the files are named for channels, but {name} is not a set of them with equal lengths: "
+                "give the files of one channel, or --level none if each file is a level"
+            )
+        readings = np.concatenate([part.readings for part in parts], axis=2)
+        joined.append((name, replace(parts[0], readings=readings, channel_names=tuple(channels), grid=None)))
+    return joined
+
+
+def _like(first: Part, other: Part, any_names: bool) -> Recording:
     """The other file with its channels in the order of the first, if they were measured alike."""
     (first_name, model), (name, part) = first, other
     if part.channels != model.channels or (part.grid and model.grid and part.grid != model.grid):

@@ -52,6 +52,8 @@ def _from_pandas(source: Any, options: ReadOptions) -> Recording:
         index = values(frame.index.get_level_values(level))
         if name is not None or index.dtype.kind in "mM":
             vectors.append(("" if name is None else label(name), index, ""))
+        elif level < frame.index.nlevels - 1:  # the keys of `pandas.concat`
+            vectors.append(("level", index, ""))
         elif index.dtype.kind == "f" and (index % 1).any():
             vectors.append(("time", index, ""))
     metadata = metadata_of([str(key), str(value)] for key, value in source.attrs.items())

@@ -1,11 +1,21 @@
 """What a user can settle about files that do not explain themselves."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from hwnoise.core.errors import InputError
 from hwnoise.core.settings import Positive, Settings
+
+
+class RivalsError(InputError):
+    """A file holds several sheets, groups or arrays of readings."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(f"{message}. If each is a level, give --variable all")
+        self.names = names
 
 
 def _items(value: Any) -> Any:
@@ -40,7 +50,7 @@ class ReadOptions(Settings):
     time_unit: str | None = None
     interval_s: Positive | None = None
     level: int | str | None = None
-    """The column that tells the patterns apart, or "none"."""
+    """The column that tells the patterns apart, "columns" if each column is a level, or "none"."""
     drive: Annotated[tuple[float, ...] | None, BeforeValidator(_items)] = None
     """Each pattern's drive, in 0..1."""
     dark: Any = None
@@ -48,7 +58,7 @@ class ReadOptions(Settings):
     dark_level: str | float | None = None
     """The value of the level column in the rows that are dark."""
     variable: str | None = None
-    """The array, group or sheet to read."""
+    """The array, group or sheet to read, or "all" if each is a level."""
     axes: Annotated[tuple[Axis, ...] | None, BeforeValidator(_items)] = None
     separator: Annotated[Annotated[str, Field(pattern=r"^[\t -/:-@|]$")] | None, BeforeValidator(_separator)] = None
     decimal: Literal[".", ","] | None = None

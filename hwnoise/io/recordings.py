@@ -1,7 +1,7 @@
 """Reads a recording from files, folders and objects."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 from hwnoise.core.errors import FileError, HwnoiseError, InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, reason
-from hwnoise.io.levels import files_in, is_dark, join
+from hwnoise.io.levels import Part, join
+from hwnoise.io.naming import files_in, is_dark, natural, short_names
 from hwnoise.io.netcdf import open_hdf5, read_netcdf
-from hwnoise.io.options import ReadOptions
+from hwnoise.io.options import ReadOptions, RivalsError
 
 _SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".dat", ".lvm", ".asc", ".xlsx", ".xlsm", ".xls", ".ods", ".npy", ".npz"),
@@ -25,7 +26,7 @@ _OVERRIDES = ("interval_s", "bandwidth_hz", "integration_s", "simultaneous", "gr
 
 
 def read_recording(source: Any, **options: Any) -> Recording:
-    """A recording from a file, a numpy, pandas or xarray object, or a folder or list with one of these for each level.
+    """A recording from a file, a numpy, pandas or xarray object, or a folder, list or dict with one for each level.
 
     The options settle what a file leaves open: `channels`, `time`, `time_unit`, `interval_s`, `level`, `drive`, `dark`,
     `dark_level`, `variable`, `axes`, `separator`, `decimal`, `first_line`, `encoding`, `date_order`, `units`,
@@ -43,49 +44,84 @@ def read_runs(paths: Sequence[PathLike], **options: Any) -> list[Recording]:
 
 def _read(source: Any, options: ReadOptions, runs_apart: bool) -> list[Recording]:
     notes: list[str] = []
-    sources = _expanded(source, notes)
-    paths = [one for one in sources if isinstance(one, Path)]
+    sources = _named(_expanded(source, notes))
+    paths = [one for _, one in sources if isinstance(one, Path)]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("a file is given twice, and its readings would count twice")
     if options.dark is None:
-        marked = [path for path in paths if is_dark(path)]
-        darks = marked if len(marked) < len(sources) else []
+        sources, darks = _dark_apart(sources)
     else:
-        darks = _expanded(options.dark, notes)
-    dark_paths = {path.resolve() for path in darks if isinstance(path, Path)}
-    if not (sources := [one for one in sources if not (isinstance(one, Path) and one.resolve() in dark_paths)]):
+        darks = _named(_expanded(options.dark, notes))
+    dark_paths = {path.resolve() for _, path in darks if isinstance(path, Path)}
+    sources = [(name, one) for name, one in sources if not (isinstance(one, Path) and one.resolve() in dark_paths)]
+    if not sources:
         raise InputError("no readings are given but the dark ones" if darks else "no file is given")
-    lit = [_read_one(one, options, index) for index, one in enumerate(sources)]
     # A dark file has no level column, though the others may.
     dark_options = options.replace(level="none", dark_level=None)
-    dark = [_read_one(one, dark_options, "dark")[:2] for one in darks]
-    runs = [lit]
-    if runs_apart and not dark and all(whole for _, _, whole in lit):
-        runs = [[part] for part in lit]
-    joined = [join([part[:2] for part in run], dark, bool(options.channels), [*notes]) for run in runs]
-    return [_overridden(recording, options) for recording in joined]
+    dark = [(name, _read_one(one, dark_options)[0]) for name, one in darks]
+    if options.variable == "all" and len(sources) == 1:
+        lit, marked = _dark_apart(_read_all(sources[0][1], options))
+        return [_overridden(join(lit, [*dark, *marked], options, notes), options)]
+    read = [(name, *_read_one(one, options)) for name, one in sources]
+    if len(read) + len(dark) > 1 and (unclear := [name for name, part, _ in read if _may_be_frames(part)]):
+        raise InputError(
+            f"{unclear[0]} may hold frames or patterns: give --axes repeat,row,column or --axes pattern,repeat,channel"
+        )
+    runs = [[part] for part in read] if runs_apart and not dark and all(whole for _, _, whole in read) else [read]
+    return [_overridden(join([part[:2] for part in run], dark, options, [*notes]), options) for run in runs]
 
 
 def _expanded(source: Any, notes: list[str]) -> list[Any]:
     if isinstance(source, list | tuple | Iterator):
         return [one for item in source for one in _expanded(item, notes)]
+    if isinstance(source, Mapping) and not hasattr(source, "data_vars"):
+        return [(str(key), one) for key, item in source.items() for one in _expanded(item, notes)]
     if not isinstance(source, str | os.PathLike):
         return [source]
     path = Path(source)
     with reading_errors(path):
-        if "*" in path.name and not os.path.exists(path):  # the Windows shell leaves patterns as they are
-            return files_in(path.parent, _SUFFIXES, [], path.name)
+        if "*" in str(path) and not os.path.exists(path):  # the Windows shell leaves patterns as they are
+            folder = next(parent for parent in path.parents if "*" not in str(parent))
+            return files_in(folder, _SUFFIXES, [], path.relative_to(folder).as_posix())
         return files_in(path, _SUFFIXES, notes) if path.is_dir() else [path]
 
 
-def _read_one(source: Any, options: ReadOptions, place: int | str) -> tuple[str, Recording, bool]:
-    """Its name, its contents, and whether it is a whole recording."""
+def _named(sources: list[Any]) -> list[tuple[str, Any]]:
+    names = short_names([one for one in sources if isinstance(one, Path)])
+    return [
+        one if isinstance(one, tuple) else (names[one] if isinstance(one, Path) else f"item {index}", one)
+        for index, one in enumerate(sources)
+    ]
+
+
+def _dark_apart(named: list[tuple[str, Any]]) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
+    """The lit ones and the dark ones. If all are named dark, that tells none apart."""
+    lit = [one for one in named if not is_dark(one[0])]
+    return (lit, [one for one in named if is_dark(one[0])]) if lit else (named, [])
+
+
+def _may_be_frames(part: Recording) -> bool:
+    return part.patterns > 1 and any("taken as pattern, repeat, channel" in note for note in part.notes)
+
+
+def _read_all(source: Any, options: ReadOptions) -> list[Part]:
+    """Each of the sheets, groups or arrays that a choice would be asked between."""
+    try:
+        return [("all", _read_one(source, options.replace(variable=None))[0])]
+    except HwnoiseError as error:
+        if not isinstance(rivals := error.__cause__ or error, RivalsError):
+            raise
+    return [(name, _read_one(source, options.replace(variable=name))[0]) for name in sorted(rivals.names, key=natural)]
+
+
+def _read_one(source: Any, options: ReadOptions) -> tuple[Recording, bool]:
+    """Its contents, and whether it is a whole recording."""
     if isinstance(source, Path):
         with reading_errors(source):
-            return source.name, *_read_file(source, options)
+            return _read_file(source, options)
     from hwnoise.io.objects import read_object
 
-    return f"item {place}", read_object(source, options), False
+    return read_object(source, options), False
 
 
 def _read_file(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
@@ -142,7 +178,8 @@ def _overridden(recording: Recording, options: ReadOptions) -> Recording:
         fields["times_s"] = None
     if options.drive is not None:
         if len(options.drive) != recording.patterns:
-            raise InputError(f"--drive has {len(options.drive)} values, but there are {recording.patterns} patterns")
+            counts = f"--drive has {len(options.drive)} values, but there are {recording.patterns} patterns"
+            raise InputError(". ".join([counts, " ".join(recording.notes)]).rstrip(". "))
         fields["drive"] = np.array(options.drive)[:, None]
     if options.dark_level is not None and recording.dark is None:
         raise InputError("--dark-level needs a level column: name it with --level")

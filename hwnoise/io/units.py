@@ -70,6 +70,8 @@ def to_one_unit(readings: NDArray[Any], units: Sequence[str], notes: list[str]) 
             np.power(10.0, readings / 10 - 3, out=readings, where=decibels & np.isfinite(readings))
         notes.append("Readings in dBm were turned into watts.")
         return to_one_unit(readings, ["W" if unit == "dBm" else unit for unit in units], notes)
+    if any(unit.lower().startswith("db") for unit in distinct):
+        notes.append("Readings in dB were left as logarithms, but the noise model is linear: --units dBm undoes them.")
     if len(distinct) == 1:
         return readings, units[0] or None
     base, factors = common_base(units)

@@ -92,6 +92,8 @@ def test_names_and_choices_may_have_any_case(path):
         (BENCH, "0.0, 2.5", "\u22121.0, 2.5", "line 5.*minus sign"),
         (EMULATOR, "seed", "a." * 30_000 + "seed", "nested too deeply"),
         (BENCH, "safe = 0.5", 'safe = "0.5"', "line 6.*without quotes"),
+        (BENCH, "safe = 0.5", "one_at_a_time = true", "line 6.*move it to the top"),
+        (BENCH, "GPIB0::1::INSTR", "TCPIP::127.0.0.1::SOCKET", "line 3.*has no port"),
         (BENCH, "dark = 0.0", "dark = false", "line 7.*true or false"),
         (BENCH, "limits", "limts", "line 5.*did you mean 'limits'"),
         (BENCH, "limits = [0.0, 2.5]", "", "line 1.*limits is missing"),

@@ -254,6 +254,6 @@ def test_inspect_keeps_tiny_noise_over_blocks(tmp_path, cli, monkeypatch, block)
 
 def test_our_own_formats_load_no_table_library(tmp_path):
     hn.Recording(VALUES).save(tmp_path / "a.nc")
-    np.savez(tmp_path / "b.npz", readings=VALUES)
+    np.savez(tmp_path / "b.npz", readings=2 * VALUES)
     script = "import sys, hwnoise; hwnoise.read_recording('.'); print({'pandas', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"

@@ -40,7 +40,10 @@ def command(
     if as_json:
         print_json(summary(cal))
     else:
-        typer.echo("\n".join([str(cal), *(f"note: {note}" for note in cal.provenance.notes)]))
+        virtual = ["No hardware made these readings."] * bool(
+            cal.provenance.snapshot and cal.provenance.snapshot.virtual
+        )
+        typer.echo("\n".join([str(cal), *(f"note: {note}" for note in (*cal.provenance.notes, *virtual))]))
 
 
 def summary(cal: Calibration) -> dict[str, Any]:

@@ -59,6 +59,11 @@ def axes_of(
                 f"the shape {tuple(shape)} may be {shape[0]} channels or {shape[0]} repeats: "
                 "give --axes channel,repeat or --axes repeat,channel"
             )
+    if len(shape) == 3 and shape[0] > _FEW * shape[1] and shape[1] not in time_lengths:
+        raise InputError(
+            f"the shape {tuple(shape)} would be {shape[0]} patterns of only {shape[1]} repeats: "
+            "give --axes, such as pattern,repeat,channel or repeat,channel,pattern or repeat,row,column"
+        )
     if len(shape) > 1:
         notes.append(f"The axes {tuple(shape)} were taken as {', '.join(usual)}; --axes sets another order.")
     return usual

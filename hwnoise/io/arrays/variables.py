@@ -14,12 +14,13 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.arrays.axes import arranged, axes_of
 from hwnoise.io.metadata import Metadata, listed, metadata_of, split_unit, words
+from hwnoise.io.naming import is_dark
 from hwnoise.io.npz import MAP_ABOVE_BYTES
-from hwnoise.io.options import ReadOptions
+from hwnoise.io.options import ReadOptions, RivalsError
 from hwnoise.io.tables.assembly import recording_of
 from hwnoise.io.tables.roles import find_roles
 from hwnoise.io.tables.table import MAX_COLUMNS, Table, table_of
-from hwnoise.io.units import mark_overloads, may_have_markers, to_one_unit
+from hwnoise.io.units import common_base, mark_overloads, may_have_markers, to_one_unit
 
 MAX_BYTES = 16 << 30
 SLASH = "\u2215"  # stands for a / within a name
@@ -81,6 +82,7 @@ def _entries(attributes: Mapping[str, Any]) -> list[list[str]]:
 
 def recording_from(variables: Sequence[Variable], options: ReadOptions) -> Recording:
     notes: list[str] = []
+    variables = _with_one_dark(variables, options.variable, notes)
     arrays = [variable for variable in variables if variable.size > 1]
     chosen = _choose(arrays, options.variable, notes)
     main, group = chosen[0], chosen[0].name.rpartition("/")[0]
@@ -92,6 +94,10 @@ def recording_from(variables: Sequence[Variable], options: ReadOptions) -> Recor
         one.leaf.strip().lower(): one for one in near if one.name.rpartition("/")[0] == group and one not in chosen
     }
     times = [one for one in beside.values() if _is_time(one)]
+    fields = {name: beside[name].load() for name in _COMPANIONS if name in beside}
+    if (drive := fields.get("drive")) is not None and drive.dtype.kind in "fiu" and (abs(drive - 0.5) > 0.5).any():
+        notes.append("Its drive is outside 0..1, and was left out; --drive gives fractions of the range.")
+        del fields["drive"]
     if len(chosen) > 1 or (main.is_vector and not options.axes and main.leaf.lower() != "readings"):
         chosen += [one for one in times if one.size == main.size]
         _refuse_mixed_rates(chosen)
@@ -99,7 +105,8 @@ def recording_from(variables: Sequence[Variable], options: ReadOptions) -> Recor
         read: Recording | Table = table_of(vectors, replace(metadata, units=()) if main.unit else metadata, notes)
     else:
         read = _from_array(main, times, metadata, options, notes)
-    fields = {name: beside[name].load() for name in _COMPANIONS if name in beside}
+    if "dark" in fields and beside["dark"].unit and main.unit and not options.units:
+        fields["dark"] = _in_unit(fields["dark"], beside["dark"].unit, main.unit)
     if isinstance(read, Recording):
         recording = picked(_with_companions(read, fields), options)
     else:
@@ -110,6 +117,23 @@ def recording_from(variables: Sequence[Variable], options: ReadOptions) -> Recor
     if "simultaneous" in settings:
         recording = replace(recording, simultaneous=settings["simultaneous"].lower() not in ("0", "0.0", "false"))
     return recording
+
+
+def _with_one_dark(variables: Sequence[Variable], asked: str | None, notes: list[str]) -> Sequence[Variable]:
+    """An array such as `Vdark` or `dark_frames` is the dark, if it is the only such one."""
+    arrays = [one for one in variables if one.size > 1 and not _is_time(one)]
+    darks = [one for one in arrays if is_dark(one.leaf)]
+    if len(darks) != 1 or len(arrays) < 2 or darks[0].leaf.strip().lower() == "dark" or is_dark(asked or ""):
+        return variables
+    notes.append(f"Dark: {darks[0].name}.")
+    return [replace(one, name=one.name.removesuffix(one.leaf) + "dark") if one in darks else one for one in variables]
+
+
+def _in_unit(dark: NDArray[Any], unit: str, wanted: str) -> NDArray[Any]:
+    base, (own, other) = common_base([unit, wanted])
+    if base is None:
+        raise InputError(f"its dark is in {unit}, but its readings are in {wanted}")
+    return dark if own == other else dark * (own / other)
 
 
 def picked(recording: Recording, options: ReadOptions) -> Recording:
@@ -168,8 +192,9 @@ def _choose(arrays: list[Variable], asked: str | None, notes: list[str]) -> list
     if len(kinds) > 1:
         records = {one.name.partition("(")[0] for one in rivals if re.match(r"[^/(]+\(\d+\)/", one.name)}
         if asked or len(records) != 1 or len({one.shape for one in rivals}) > 1 or rivals[0].is_vector:
-            raise InputError(
-                f"it holds several arrays: choose an array or a group with --variable, from {_listed(rivals)}"
+            raise RivalsError(
+                f"it holds several arrays: choose an array or a group with --variable, from {_listed(rivals)}",
+                list(dict.fromkeys((one.is_vector and one.name.rpartition("/")[0]) or one.name for one in rivals)),
             )
         rivals = [min(rivals, key=lambda one: one.name)]
         notes.append(f"It holds a struct array of like records. Only {rivals[0].name} was read.")
@@ -231,6 +256,10 @@ def _with_companions(recording: Recording, fields: dict[str, Any]) -> Recording:
             dark = dark.reshape(-1, recording.channels)
         elif dark.ndim == 2 and len(dark) == recording.channels != dark.shape[1]:
             dark = dark.T
+        if dark.ndim == 2 and dark.shape[1] != recording.channels:
+            raise InputError(
+                f"dark has {dark.shape[1]} channels, but readings has {recording.channels}; --axes orders their axes"
+            )
         fields["dark"] = dark
     if "drive" in fields and fields["drive"].size == recording.patterns:
         fields["drive"] = fields["drive"].reshape(-1, 1)

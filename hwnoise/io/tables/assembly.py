@@ -9,14 +9,19 @@ from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.levels import padded
-from hwnoise.io.metadata import split_unit
+from hwnoise.io.metadata import bracketed, listed, split_unit
+from hwnoise.io.naming import is_dark
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.cells import DARK_WORDS, number_of
 from hwnoise.io.tables.loading import Labels, label_of, load
-from hwnoise.io.tables.roles import find_roles
+from hwnoise.io.tables.roles import Roles, find_roles, in_long_steps
 from hwnoise.io.tables.table import Column, Table
 from hwnoise.io.tables.times import Timing, find_timing
-from hwnoise.io.units import standard, to_one_unit
+from hwnoise.io.units import common_base, is_unit, standard, to_one_unit
+
+_DARK_FLAGS = {"dark": ("1", "true", "yes"), "shutter": ("closed",)} | dict.fromkeys(
+    ("laser", "light", "led"), ("off",)
+)
 
 
 def recording_of(table: Table, options: ReadOptions) -> Recording:
@@ -31,6 +36,20 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
             raise InputError("its channels hold no numbers")
         notes.append(f"Left out as empty: {', '.join(str(channels[index]) for index in empty[:20])}.")
         readings, channels = np.delete(readings, empty, axis=1), np.delete(np.array(channels), empty).tolist()
+    if settings := _settings(roles, channels, readings, options):
+        notes.append(f"Left out as settings: {listed(list(settings))}. --channels chooses otherwise.")
+        for column, index in settings.items():
+            if options.level is None and in_long_steps(values := readings[:, index]) and values.min() < values.max():
+                labels[column] = Labels.of_numbers(column, values)
+                roles.levels.append(column)
+        readings = np.delete(readings, list(settings.values()), axis=1)
+        channels = [column for column in channels if column not in settings]
+    darks = [column for column in channels if is_dark(column.label)]
+    if 0 < len(darks) < len(channels) and options.level is None and not options.channels:
+        raise InputError(
+            f"{darks[0]} is dark, beside columns that are not: give --level columns if each column is a level of one "
+            "detector, or --level none if all are channels"
+        )
     names = [split_unit(column.label)[0] or column.label for column in channels]
     units = [options.units or unit for unit in _units(table, channels, [labels[column] for column in roles.units])]
     codes = {
@@ -51,13 +70,21 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
         notes.append("Rows in which the chosen channels have no reading were left out.")
     if rows is not None:
         times, codes = None if times is None else times[rows], {column: code[rows] for column, code in codes.items()}
+    if by_column := str(options.level).lower() == "columns":  # "1 mW" over a column names the level, not its unit
+        units = [options.units or bracketed(column.label) or column.stated_unit for column in channels]
+        units = [unit if is_unit(unit) else "" for unit in units]
     readings, unit = to_one_unit(readings, units, notes)
     stated = table.metadata
     timing = Timing(stated.interval_s)
     if times is not None:
         timing = find_timing(times, stated.interval_s, roles.times[0].kind != "number", notes)
     levels: list[tuple[Labels, IntArray]] = [(labels[column], codes[column]) for column in roles.levels]
-    fields = _by_level(readings, timing, levels, options, notes) if levels else _by_segment(readings, timing, notes)
+    if by_column:
+        fields, names = _by_column(readings, channels, notes), []
+    elif levels:
+        fields = _by_level(readings, timing, levels, options, notes)
+    else:
+        fields = _by_segment(readings, timing, notes)
     recording = Recording(**fields, interval_s=timing.interval_s, units=unit, simultaneous=not in_turn)
     return replace(
         recording,
@@ -66,6 +93,19 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
         channel_names=tuple(names) if any(names) else None,
         notes=tuple(notes),
     )
+
+
+def _settings(roles: Roles, channels: list[Column], readings: FloatArray, options: ReadOptions) -> dict[Column, int]:
+    """Columns that were set, not measured, with their places. One that never moves may be a dead channel."""
+    if not (steady := set(roles.steady)):
+        return {}
+    units = {common_base([standard(column.unit)])[0] for column in channels if column not in steady}
+
+    def is_set(column: Column, values: FloatArray) -> bool:
+        foreign = bool(column.unit) and common_base([standard(column.unit)])[0] not in units
+        return in_long_steps(values) and (foreign or values.min() < values.max())
+
+    return {c: i for i, c in enumerate(channels) if c in steady and (options.channels or is_set(c, readings[:, i]))}
 
 
 def _is_empty(column: Column, values: FloatArray) -> bool:
@@ -106,6 +146,14 @@ def _channel_rows(which: Column, codes: IntArray, channels: list[Column]) -> Int
     return np.column_stack([rows[:shots] for rows in groups])
 
 
+def _by_column(readings: FloatArray, columns: list[Column], notes: list[str]) -> dict[str, Any]:
+    dark = np.array([is_dark(column.label) for column in columns])
+    dark &= not dark.all()
+    notes.append(f"Each column is a level: {listed(np.array(columns)[~dark].tolist())}.")
+    darks = readings.T[dark].reshape(-1, 1)
+    return {"readings": readings.T[~dark, :, None], "dark": darks[~np.isnan(darks[:, 0])] if dark.any() else None}
+
+
 def _by_segment(readings: FloatArray, timing: Timing, notes: list[str]) -> dict[str, Any]:
     if not timing.restarts:
         times = None if timing.even or timing.times_s is None else (timing.times_s - timing.times_s[0])[None]
@@ -127,17 +175,15 @@ def _by_level(
         raise InputError(f"{columns[0]} is empty in some rows: fill it in, or give --level none")
     marks = DARK_WORDS if options.dark_level is None else (label_of(str(options.dark_level)),)
 
-    def is_dark(level: list[str]) -> bool:
-        flags = [
-            value.lower() in ("1", "true", "yes") for c, value in zip(columns, level, strict=True) if c.name == "dark"
-        ]
+    def unlit(level: list[str]) -> bool:
+        flags = [value.lower() in _DARK_FLAGS.get(c.name, ()) for c, value in zip(columns, level, strict=True)]
         return any(flags) or any(value in marks for value in level)
 
-    dark = [rows for rows, level in zip(groups, values, strict=True) if is_dark(level)]
+    dark = [rows for rows, level in zip(groups, values, strict=True) if unlit(level)]
     if options.dark_level is not None and not dark:
         raise InputError(f"--dark-level: no row has {options.dark_level!r} in {columns[0]}")
-    groups = [rows for rows, level in zip(groups, values, strict=True) if not is_dark(level)]
-    values = [level for level in values if not is_dark(level)]
+    groups = [rows for rows, level in zip(groups, values, strict=True) if not unlit(level)]
+    values = [level for level in values if not unlit(level)]
     if not groups:
         raise InputError("all its rows are dark: give --level none to read them as one pattern")
     shown = ", ".join("/".join(level) for level in values[:12]) + " …" * (len(values) > 12)

@@ -67,6 +67,15 @@ class Labels:
     codes: _Growing
     names: dict[str, int]
 
+    @classmethod
+    def of_numbers(cls, column: Column, values: FloatArray) -> "Labels":
+        distinct, codes = np.unique(values, return_inverse=True)
+        labels = cls(column, _Growing(len(values)), {})
+        labels.codes.add(
+            np.array([labels.names.setdefault(f"{one:.15g}", len(labels.names)) for one in distinct])[codes]
+        )
+        return labels
+
     def add(self, cells: NDArray[Any]) -> None:
         import pandas as pd
 

@@ -12,7 +12,7 @@ from hwnoise.io.metadata import bracketed, listed, words
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.cells import DARK_WORDS
 from hwnoise.io.tables.table import Column
-from hwnoise.io.units import is_unit, seconds_in
+from hwnoise.io.units import is_unit, seconds_in, standard
 
 _TIME = re.compile(r"\b(time(stamps?|s)?|date(time)?|elapsed|epoch|zeit|temps|tiempo|tempo|tijd)\b|^x (value|axis)\b")
 _SETTING = re.compile(r"\b(integration|exposure|dwell|settl\w+|rise|fall|dead|delay|gate|trig\w*)\b")
@@ -22,13 +22,16 @@ _INDEX = re.compile(rf"(({_COUNTER}|reading) )?(#|no|nr|num(ber)?|index|id)|{_CO
 _LEVEL = re.compile(
     r"((light|drive|input|power) )?(level|pattern|set ?point|segment|condition)( #| no| index| id)?|drive ?\d*|dark"
 )
+_LABEL = re.compile(r"run|label|setting|group|case|shutter|laser|light|led")
+_SUMS = ("sum", "total", "mean", "average", "avg")
 _STATUS = re.compile(
     r"\b(status|flags?|range|digits|limit\d*|alarm|valid|quality|comments?|notes?|remarks?|peak detect|serial)\b"
     r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok)$"
 )
-_SURROUNDINGS = re.compile(r"(ambient |room |sensor )?(temp(erature)?|humidity)\b")
+_SURROUNDINGS = re.compile(r"(ambient |room |sensor )?(temp(erature?)?|humidity)\b")
 _WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor")
 _CHANNEL = re.compile(r"(ch(an(nel)?)?|ai|pd|c) ?\w{1,3}")
+_SHORTEST_LEVEL = 5
 
 
 @dataclass
@@ -42,13 +45,15 @@ class Roles:
     """In a table with one row for each channel and shot, the column that names the channel."""
     units: list[Column] = field(default_factory=list)
     """Columns that give the unit of each row."""
+    steady: list[Column] = field(default_factory=list)
+    """Columns that start out like settings. They are read with the channels, as only the whole of them can tell."""
 
 
 def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) -> Roles:
     roles = Roles()
     roles.channels = [_named(columns, key, "--channels") for key in options.channels or ()]
     for key, chosen, flag in ((options.time, roles.times, "--time"), (options.level, roles.levels, "--level")):
-        if key is not None and str(key).lower() != "none":
+        if key is not None and str(key).lower() not in ("none", "columns"):
             chosen.append(_named(columns, key, flag))
     taken = [*roles.channels, *roles.times, *roles.levels]
     if len(set(taken)) < len(taken):
@@ -69,8 +74,12 @@ def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) ->
     if not roles.channels:
         raise InputError(f"no column looks like a channel: choose from {listed(columns)} with --channels")
     if not options.channels:
+        roles.channels = _without_sums(roles.channels)
+        _refuse_twice(roles.channels)
         _refuse_mixed_rates(roles.channels)
         _refuse_mixed_clocks(found.get("time", []))
+    roles.steady = _steady([*roles.channels, *found.get("channel", [])], set(taken))
+    roles.channels += [column for column in roles.steady if options.channels]
     used = {*roles.channels, *roles.times, *roles.levels, roles.which, *roles.units}
     if left := [column for column in columns if column not in used and (column.label or column.kind == "number")]:
         notes.append(f"Left out as not channels: {listed(left)}. --channels and --time choose otherwise.")
@@ -84,7 +93,8 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
     values = column.sample if column.kind == "text" else column.sample[np.isfinite(column.sample)]
     accompanied = any(other is not column for other in numeric[:2])
     if accompanied and name and 2 * len(set(values.tolist())) <= max(len(column.sample), 2):
-        if _LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2):
+        labels = column.kind == "text" and _LABEL.fullmatch(name) and "" not in values
+        if labels or (_LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2)):
             return "level" if options.level is None else "other"
         if _WHICH.fullmatch(name) and len(numeric) <= 4 and (column.kind == "text" or (values == values.round()).all()):
             return "which"
@@ -160,6 +170,47 @@ def _date_and_clock(stamps: list[Column]) -> list[Column]:
     dates = [column for column in stamps if column not in clocks]
     has_date = clocks and any(re.search(r"\d[-/.]\d+[-/.]|[A-Za-z]{3}", cell) for cell in clocks[0].sample[:5])
     return clocks[:1] if has_date else dates[:1] + clocks[:1]
+
+
+def _without_sums(channels: list[Column]) -> list[Column]:
+    """A spreadsheet's column of means would pass for a channel that shares the noise of all the others."""
+    rest = [column for column in channels if column.name not in _SUMS]
+    if not 1 < len(rest) < len(channels):
+        return channels
+
+    def is_sum(column: Column) -> bool:
+        with np.errstate(all="ignore"):
+            error = np.abs(
+                column.sample - sum(one.sample for one in rest) / (1 if column.name in _SUMS[:2] else len(rest))
+            )
+            return bool(np.mean(error[1:] <= 0.2 * np.abs(np.diff(column.sample))) > 0.6) if len(error) > 1 else False
+
+    return [column for column in channels if column.name not in _SUMS or not is_sum(column)]
+
+
+def _refuse_twice(channels: list[Column]) -> None:
+    logarithms = {column.name: column for column in channels if column.name and standard(column.unit) == "dBm"}
+    for column in channels:
+        if column.name in logarithms and standard(column.unit).endswith("W"):
+            raise InputError(f"{logarithms[column.name]} and {column} are one reading: choose one with --channels")
+
+
+def in_long_steps(values: FloatArray, more: int = 0) -> bool:
+    """Whether it moves as a setting does, and no noise. The last step may go on for `more` rows."""
+    edges = np.flatnonzero(values[1:] != values[:-1]) + 1
+    return bool(np.diff(edges, prepend=0, append=len(values) + more).min() >= _SHORTEST_LEVEL)
+
+
+def _steady(columns: list[Column], chosen: set[Column]) -> list[Column]:
+    """A column that is named like a noisy one, as PD2 beside PD1, is a channel however still it is."""
+
+    def family(column: Column) -> str:
+        return re.sub(r"\d+| \w$|^\w$", "", column.name)
+
+    named = [column for column in columns if column not in chosen and family(column)]
+    quiet = dict.fromkeys(column for column in named if in_long_steps(column.sample, _SHORTEST_LEVEL))
+    families = {family(column) for column in columns if column not in quiet} if quiet else set()
+    return [c for c in quiet if families and family(c) not in families and not _CHANNEL.fullmatch(c.name)]
 
 
 def _refuse_mixed_rates(channels: list[Column]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hwnoise.core.errors import InputError
 from hwnoise.io.extras import require
-from hwnoise.io.options import ReadOptions
+from hwnoise.io.options import ReadOptions, RivalsError
 from hwnoise.io.tables.body import RowReader
 from hwnoise.io.tables.layout import Layout, Row, find_layout
 from hwnoise.io.tables.table import SAMPLE_ROWS, Block, Table
@@ -35,7 +35,8 @@ def read_sheet(path: Path, options: ReadOptions) -> Table:
         raise InputError(f"it is damaged, or not a spreadsheet: {error}") from error
     layouts = _layouts(sheets, options)
     if len(layouts) > 1:
-        raise InputError(f"several sheets hold numbers: choose one of {', '.join(map(repr, layouts))} with --variable")
+        choices = ", ".join(map(repr, layouts))
+        raise RivalsError(f"several sheets hold numbers: choose one of {choices} with --variable", list(layouts))
     ((name, layout),) = layouts.items()
     notes = [f"The readings start in row {layout.first_row + 1} of the sheet {name!r}."]
 
