@@ -92,7 +92,7 @@ def bursts_of(recordings: Sequence[Recording]) -> list[Burst]:
     """In the order of measurement: each recording's dark, then its patterns."""
     bursts = []
     for run, recording in enumerate(recordings):
-        if recording.dark is not None:
+        if recording.dark is not None and not all(np.isnan(shot).all() for shot in recording.dark):
             bursts.append(_unpadded(Burst(recording.dark, run, is_dark=True)))
         for pattern, readings in enumerate(recording.readings):
             drive = None if recording.drive is None else recording.drive[pattern]

@@ -23,5 +23,5 @@ def percent(fraction: float) -> str:
 
 
 def duration(readings: float, interval_s: float | None) -> str:
-    in_readings = f"{float(f'{readings:.2g}'):,g} readings"
+    in_readings = f"{float(f'{readings:.2g}'):,g} reading{'s' * (readings != 1)}"
     return in_readings if interval_s is None else f"{float(f'{readings * interval_s:.2g}'):g} s ({in_readings})"

@@ -40,7 +40,7 @@ class Inverse:
         """As `Cells.scatter_times`, with the jitter added and the neighbours' covariance taken off."""
         series, products = self.cells.scatter_times(self.rows, vectors)
         products += self.cells.jitter[self.rows, None] * vectors
-        if self.model.stationary and vectors.size:
+        if self.model.stationary:
             products -= self.model.stationary_times(self.cells, self.rows, vectors)
         return series, products
 
@@ -113,7 +113,7 @@ def normalized(information: FloatArray) -> tuple[FloatArray, FloatArray]:
     scale = np.sqrt(np.maximum(np.diag(information), 0.0))
     scale[scale == 0] = 1.0
     matrix = information / np.outer(scale, scale)
-    np.fill_diagonal(matrix, 1 + 1e-9 + max(0.0, -np.linalg.eigvalsh(matrix)[0]))
+    np.fill_diagonal(matrix, 1 + 1e-9 + 1.001 * max(0.0, -np.linalg.eigvalsh(matrix)[0]))
     return matrix, scale
 
 

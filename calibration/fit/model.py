@@ -143,7 +143,7 @@ class Model:
     def stationary_times(self, cells: Cells, rows: slice, vectors: FloatArray) -> FloatArray:
         """The neighbours' covariance times vectors (burst, column, channel)."""
         total = np.zeros_like(vectors)
-        for carrier, part in self.stationary.items():
+        for carrier, part in self.stationary.items() if vectors.size else ():
             scale = (amplitude(cells, carrier, rows) * cells.usable[rows])[:, None]
             total += scale * part.times(scale * vectors)
         return total

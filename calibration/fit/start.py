@@ -67,6 +67,10 @@ def confounded(fit: Fit) -> BoolArray:
     return np.asarray((fit.errors**2 * alone > 100) & (2 * fit.errors > whole))
 
 
+def _error(fit: Fit, slot: Slot) -> float:
+    return float(fit.errors[index_of(fit.model, slot)])
+
+
 def identifiable(fit: Fit) -> tuple[Fit, set[Slot]]:
     """A fit with no confounded terms, and all the terms that were confounded.
 
@@ -82,7 +86,9 @@ def identifiable(fit: Fit) -> tuple[Fit, set[Slot]]:
             break
         last = max(slots, key=lambda slot: ["additive", "shot", "multiplicative"].index(slot[0]))
         kept = [slot for slot in SLOTS.values() if slot != last and index_of(fit.model, slot) is not None]
-        fit = first_fit(fit.cells, kept)
+        before, fit = fit, first_fit(fit.cells, kept)
+        # A term that takes over the dropped one's noise only seems to be known.
+        unknown.update(slot for slot in kept if _error(fit, slot) < _error(before, slot) / 2)
     return fit, unknown
 
 

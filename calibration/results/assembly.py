@@ -84,6 +84,6 @@ def _signal_path(analysis: Analysis) -> dict[str, Any]:
         low, high = ends[0].min(initial=np.inf), ends[1].max(initial=-np.inf)
         clip = (low if ends[0].size else -_NO_RAIL, high if ends[1].size else _NO_RAIL)
         fields["clip"] = clip if clip[0] < clip[1] else None
-    if screened.settling:
+    if screened.settling and screened.settling.remaining[0] > 0:
         fields["settle_readings"] = screened.settling.time_constant
     return fields

@@ -5,12 +5,14 @@ import numpy as np
 from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.chi_square import sigmas
 from hwnoise.calibration.fit.held_out import worst_misfit
+from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import relative_error
 from hwnoise.calibration.levels import Levels
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.slow import drift_problem, hum_problem
 from hwnoise.calibration.screening.resolution import quantization_problem
 from hwnoise.calibration.wording import listed, percent
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
 from hwnoise.core.evidence import RunSpread
 
@@ -51,7 +53,7 @@ def _unresolved(analysis: Analysis) -> Problem:
 def _quantization(analysis: Analysis, levels: Levels) -> Problem | None:
     screened = analysis.screened
     step = float(np.median(screened.step))
-    quietest = levels.mean(analysis.fit.cells.variance).min()
+    quietest = levels.mean(analysis.fit.cells.variance * analysis.fit.private_share).min() if step else 0.0
     rounding_share = step**2 / 12 / quietest if quietest else 0.0
     return quantization_problem(screened.unresolved_share, rounding_share, step or float(screened.step.max()))
 
@@ -121,6 +123,21 @@ def _not_repeatable(spreads: dict[str, RunSpread]) -> Problem | None:
     )
 
 
+def _opposed(fit: Fit, inflation: FloatArray) -> Problem | None:
+    """Two channels are too few for a mode. If they move against each other, a correlated term pulls below zero."""
+    if fit.cells.live.sum() != 2:
+        return None
+    shared = slice(len(fit.model.private), None)
+    score, error = fit.score[shared], np.sqrt(np.diag(fit.information) * inflation)[shared]
+    if not np.any((score < -4 * error) & (score < -0.05 * fit.expected.sum(axis=0)[shared])):
+        return None
+    return Problem(
+        code="poor_fit",
+        message="The two channels move against each other, which no term describes, so that noise is counted as "
+        "uncorrelated. If they are the outputs of one splitter or interferometer, stabilize its ratio or phase.",
+    )
+
+
 def _poor_fit(estimates: Estimates, levels: Levels) -> Problem | None:
     fit, behaviour = estimates.analysis.fit, estimates.analysis.behaviour
     # Fitted loadings and neighbours leave errors of their own in each burst.
@@ -128,7 +145,7 @@ def _poor_fit(estimates: Estimates, levels: Levels) -> Problem | None:
     inflation[list(behaviour.drifts)] *= 2  # the memory of a drift is only roughly known
     misfit = worst_misfit(fit, levels, inflation)
     if misfit is None:
-        return None
+        return _opposed(fit, inflation)
     if misfit.burst is None:
         where = f"At a signal of about {misfit.signal:.3g}"
     else:

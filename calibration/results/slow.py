@@ -31,11 +31,18 @@ def drift_problem(estimates: Estimates, interval_s: float | None) -> Problem | N
     if not found:
         return None
     named = "; ".join(found[:3]) + f"; and {len(found) - 3} more sources" * (len(found) > 3)
+    length = estimates.analysis.sample.stretches.duration
+    slowest = [w.fraction for d in behaviour.drifts.values() for w in d.wanders if w.memory_readings > length / 9]
+    unbounded = (
+        " Some of it is still growing at the length of a pattern. Anything slower is not in the estimates, so take "
+        "more repeats to see it."
+    ) * (max(slowest, default=0.0) > 0.1)
     return Problem(
         code="drift",
         message=f"Noise drifts from one reading to the next: {named}. The estimates include the slow part, and their "
-        "intervals allow for it, but averaging will not remove it. Let the bench warm up, stabilize the source and "
-        "the temperature, or divide by a reference channel. If the memory is a few readings, read more slowly.",
+        f"intervals allow for it, but averaging will not remove it.{unbounded} Let the bench warm up, stabilize the "
+        "source and the temperature, or divide by a reference channel. If the memory is a few readings, read more "
+        "slowly.",
     )
 
 

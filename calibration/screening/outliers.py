@@ -12,8 +12,9 @@ from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.calibration.fit.signal_error import relative_error
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 
-_LEAST_REPEATS = 30  # with fewer, a cell cannot judge its own readings
-_MOST_MISSING = 0.2
+_LEAST_REPEATS = 30  # with fewer, a cell shows only the grossest of its own spikes
+_LEAST_FOR_GROSS = 6
+MOST_MISSING = 0.2
 _WINDOW, _LEAST_PEERS = 4, 15
 
 
@@ -23,7 +24,9 @@ def _patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArr
         return burst
     parts: list[tuple[IntArray, IntArray, FloatArray]] = [(repeats, channels[columns], centre[columns])]
     if burst.patch:
-        parts.append((burst.patch.repeats, burst.patch.channels, burst.patch.values))
+        old, width = burst.patch, burst.readings.shape[1]
+        kept = ~np.isin(old.repeats * width + old.channels, repeats * width + channels[columns])
+        parts.append((old.repeats[kept], old.channels[kept], old.values[kept]))
     return replace(burst, patch=Patch(*(np.concatenate(part) for part in zip(*parts, strict=True))))
 
 
@@ -31,6 +34,18 @@ def patched_count(bursts: Sequence[Burst], cells: BoolArray | None = None) -> in
     """In all cells, or in these."""
     patches = [(row, burst.patch.channels) for row, burst in enumerate(bursts) if burst.patch]
     return sum(channels.size if cells is None else int(cells[row, channels].sum()) for row, channels in patches)
+
+
+def without_empty_shots(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
+    """The bursts less the shots that are NaN on all channels, and the count of those NaN."""
+    kept = list(bursts)
+    for index in np.flatnonzero(~moments.finite.any(axis=1)).tolist():
+        burst = bursts[index]
+        present = np.concatenate([~np.isnan(block).all(axis=1) for block in burst.stored_blocks()])
+        if present.any() and not present.all():
+            times = None if burst.times is None else burst.times[present]
+            kept[index] = replace(burst, readings=burst.readings[present], times=times)
+    return kept, sum(old.readings.size - new.readings.size for old, new in zip(bursts, kept, strict=True))
 
 
 def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
@@ -41,7 +56,7 @@ def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst]
         values = bursts[index].take(channels)
         missing = np.isnan(values)
         count += int(missing.sum())
-        few = (missing.mean(axis=0) <= _MOST_MISSING) & ~np.isinf(values).any(axis=0)
+        few = (missing.mean(axis=0) <= MOST_MISSING) & ~np.isinf(values).any(axis=0)
         if few.any():
             filled[index] = _patched(
                 bursts[index], channels[few], missing[:, few], np.nanmedian(values[:, few], axis=0)
@@ -49,10 +64,12 @@ def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst]
     return filled, count
 
 
-def _tail(fit: Fit, deviates: float, deviation: FloatArray) -> FloatArray:
+def _tail(fit: Fit, deviates: float, deviation: FloatArray, signal: FloatArray) -> FloatArray:
     """How far honest readings reach. A product of gains, and a count of photons, reach further than a Gaussian."""
     shot = fit.model.variance_at(fit.model.private_index("shot"))
-    stretch = 1 + 0.4 * deviates * np.sqrt(min(fit.model.gain_variance, 0.25))
+    # Spikes can capture the fitted gain, so the cell's own relative deviation bounds it.
+    relative = np.divide(deviation, np.abs(signal), out=np.ones_like(deviation), where=np.abs(signal) > deviation)
+    stretch = 1 + 0.4 * deviates * np.minimum(relative, np.sqrt(min(fit.model.gain_variance, 0.25)))
     return np.asarray(deviates * stretch * deviation + np.minimum(shot, deviation) * deviates**2 / 6)
 
 
@@ -61,26 +78,39 @@ def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
     from scipy.special import ndtr, stdtrit
 
     cells, bursts = fit.cells, list(fit.cells.bursts)
-    rarity = ndtr(-rarest(2 * cells.repeats.sum() * cells.channels))
-    for index in np.flatnonzero(cells.repeats >= _LEAST_REPEATS):
+    deviates = rarest(2 * cells.repeats.sum() * cells.channels)
+    usual = np.median(cells.variance, axis=0) if cells.repeats.min() < _LEAST_REPEATS else None
+    for index in np.flatnonzero(cells.repeats >= _LEAST_FOR_GROSS):
         deviation, repeats = np.sqrt(moments.variance[index]), cells.repeats[index]
         reach = np.maximum(moments.highest[index] - cells.mean[index], cells.mean[index] - moments.lowest[index])
         peaked = moments.mean_deviation[index] < (0.8 - 1.1 / np.sqrt(repeats)) * deviation
-        channels = np.flatnonzero(cells.usable[index] & ((reach > 5 * deviation) | peaked))
+        # A spike widens the deviation too, so that it can reach no further than (n - 1) / √n of it.
+        far = reach > min(5, 0.95 * (repeats - 1) / np.sqrt(repeats)) * deviation
+        if usual is not None:
+            far |= moments.variance[index] > 1e3 * usual  # several spikes hide each other
+        channels = np.flatnonzero(cells.usable[index] & (far | peaked))
         if not channels.size:
             continue
         values = bursts[index].take(channels)
         centre = np.median(values, axis=0)
         distance = np.abs(values - centre)
         inside = distance <= 6 * np.median(distance, axis=0) + step[channels]
-        spread = np.sqrt((inside * distance**2).sum(axis=0) / (inside.sum(axis=0) - 1))
-        limit = _tail(fit, -stdtrit(repeats / 2, rarity), spread) + 2 * step[channels]
+        spread = np.sqrt((inside * distance**2).sum(axis=0) / (inside.sum(axis=0) - 1) + step[channels] ** 2 / 12)
+        student = -stdtrit(repeats / 2 - (repeats < _LEAST_REPEATS), ndtr(-deviates)) / deviates
+        signal = cells.signal[index, channels]
+        limit = student * _tail(fit, deviates, spread, signal) + 2 * step[channels]
         wild = distance > limit
         rows, columns = np.nonzero(wild)
         around = np.abs(rows[:, None] + np.arange(-_WINDOW, _WINDOW + 1))
         around = np.minimum(around, 2 * (len(values) - 1) - around)
         local = np.median(values[around, columns[:, None]], axis=1)
         wild[rows, columns] = np.abs(values[rows, columns] - local) > 0.7 * limit[columns]
+        if (glitched := wild.sum(axis=1) > max(cells.usable[index].sum() / 4, 3)).any():
+            # What hit so many channels of a shot hit them all, and the others would draw it back in.
+            everywhere = np.flatnonzero(cells.usable[index])
+            whole = np.repeat(glitched[:, None], everywhere.size, axis=1)
+            medians = np.median(bursts[index].take(everywhere), axis=0)
+            bursts[index] = _patched(bursts[index], everywhere, whole, medians)
         bursts[index] = _patched(bursts[index], channels, wild, centre)
     return bursts
 
@@ -90,7 +120,7 @@ def gross_cells(cells: Cells, moments: Moments, dark: FloatArray, step: FloatArr
 
     A cell is compared with the others of its burst whose signal, without the spike, is within a factor of two.
     """
-    gross = np.zeros_like(cells.usable)
+    gross, peer_variance = np.zeros_like(cells.usable), np.full(cells.usable.shape, np.inf)
     stride = max(1, cells.channels // 4096)
     for row in np.flatnonzero((cells.repeats < _LEAST_REPEATS) & (cells.usable.sum(axis=1) > _LEAST_PEERS)):
         usable, variance = cells.usable[row], cells.variance[row]
@@ -101,11 +131,35 @@ def gross_cells(cells: Cells, moments: Moments, dark: FloatArray, step: FloatArr
         for level, peers in zip(*np.unique(sampled[0], return_counts=True), strict=True):
             if peers > _LEAST_PEERS:
                 typical = np.median(sampled[1][sampled[0] == level])
-                gross[row] |= usable & (octave == level) & (variance > 1000 * (typical + step**2))
-    return np.asarray(gross & (gross.mean(axis=0) < 0.3))  # more often than that, it is a noisy channel
+                np.copyto(peer_variance[row], typical + step**2, where=usable & (octave == level))
+        gross[row] = variance > 1000 * peer_variance[row]
+    gross &= gross.mean(axis=0) < 0.3  # more often than that, it is a noisy channel
+    for row in np.flatnonzero((cells.repeats > 2) & (peer_variance < np.inf).any(axis=1)):
+        farthest = _farthest(cells, moments, row)
+        suspects = np.flatnonzero((farthest > 150 * peer_variance[row]) & (peer_variance[row] > 0))
+        ratios = cells.variance[:, suspects] / np.maximum(
+            peer_variance[:, suspects], peer_variance[row, suspects] / 1e9
+        )
+        usual = peer_variance[row, suspects] * np.maximum(np.quantile(ratios, 0.7, axis=0, method="lower"), 1)
+        gross[row, suspects] |= _alone(cells, row, suspects, farthest[suspects], usual, 120)
+    return gross
 
 
-def wild_cells(fit: Fit, step: FloatArray) -> BoolArray:
+def _farthest(cells: Cells, moments: Moments, row: int) -> FloatArray:
+    """The part of each cell's sum of squares that its farthest reading makes."""
+    reach = np.maximum(moments.highest[row] - cells.mean[row], cells.mean[row] - moments.lowest[row])
+    return np.asarray(reach**2 * (1 + 1 / cells.dof[row]))
+
+
+def _alone(
+    cells: Cells, row: int, channels: IntArray, farthest: FloatArray, usual: FloatArray, factor: float
+) -> BoolArray:
+    """Whether one reading is far beyond the `usual` variance, and the cell's other readings are not."""
+    rest = cells.variance[row, channels] - farthest / cells.dof[row]
+    return np.asarray((farthest > factor * usual) & (rest < 4 * usual))
+
+
+def wild_cells(fit: Fit, moments: Moments, step: FloatArray) -> BoolArray:
     """In short bursts, the cells with a spike: far noisier than the model, and than their channel is elsewhere."""
     cells = fit.cells
     short = cells.usable & (cells.repeats < _LEAST_REPEATS)[:, None]
@@ -115,13 +169,29 @@ def wild_cells(fit: Fit, step: FloatArray) -> BoolArray:
     deviates = rarest(2 * float(short.sum()))
     deviation *= 1 + deviates * np.sqrt(relative_error(fit))  # the true signal may lie above its noisy mean
     wild = np.zeros_like(short)
-    for index in np.flatnonzero(short.any(axis=1)):
-        limit = _tail(fit, deviates + np.sqrt(cells.dof[index]), deviation[index]) + step
-        wild[index] = short[index] & (cells.variance[index] * cells.dof[index] > limit**2)
-    suspects = np.flatnonzero(wild.any(axis=0))
-    ratios = cells.variance[:, suspects] / deviation[:, suspects] ** 2
-    wild[:, suspects] &= ratios > 15 * np.median(ratios, axis=0)
+    for row in np.flatnonzero(short.any(axis=1)):
+        dof, variance, signal = cells.dof[row], cells.variance[row], cells.signal[row]
+        farthest = _farthest(cells, moments, row)
+        whole = variance * dof > (_tail(fit, deviates + np.sqrt(dof), deviation[row], signal) + step) ** 2
+        single = farthest > (_tail(fit, deviates + 1, deviation[row], signal) + step) ** 2
+        suspects = np.flatnonzero(short[row] & (whole | single))
+        usual = np.median(cells.variance[:, suspects] / deviation[:, suspects] ** 2, axis=0)
+        usual *= deviation[row, suspects] ** 2
+        alone = single[suspects] & _alone(cells, row, suspects, farthest[suspects], usual, 40)
+        wild[row, suspects] = alone | (whole[suspects] & (variance[suspects] > 15 * usual))
     return wild
+
+
+def flatten_cells(cells: Cells, wild: BoolArray) -> list[Burst]:
+    """The bursts with the farthest readings of these cells set to the cell's median. Of two, neither is farthest."""
+    bursts = list(cells.bursts)
+    for index in np.flatnonzero(wild.any(axis=1) & (cells.repeats > 2)):
+        channels = np.flatnonzero(wild[index])
+        values = bursts[index].take(channels)
+        centre = np.median(values, axis=0)
+        distance = np.abs(values - centre)
+        bursts[index] = _patched(bursts[index], channels, distance > 0.7 * distance.max(axis=0), centre)
+    return bursts
 
 
 def redraw(fit: Fit, rng: np.random.Generator) -> list[Burst]:

@@ -46,6 +46,7 @@ def unresolved(cells: Cells, step: FloatArray) -> BoolArray:
 
 def quantization_problem(share_unresolved: float, rounding_share: float, step: float) -> Problem | None:
     advice = "Choose a narrower range or more gain, so that the noise spans several steps."
+    advice += " If the readings are photon counts, count for longer." * (step == 1)
     if share_unresolved:
         found = (
             f"In {percent(share_unresolved)} of the readings the noise is under half the converter's step of {step:.3g}"
@@ -70,6 +71,8 @@ def dead_channels(cells: Cells, step: FloatArray) -> BoolArray:
         swing, error = brightest - darkest, np.sqrt(variance / cells.repeats.min())
         typical = np.quantile(swing[np.isfinite(swing)], 0.75) if np.isfinite(swing).any() else 0.0
         dead |= (swing < 10 * error) & (30 * error < typical) & (swing < typical / 20)
+        # An open input can be so noisy that its means wander further than that.
+        dead |= (swing < 6 * error) & (swing < typical / 3) & (variance > 10 * np.median(variance))
     return np.asarray(dead)
 
 

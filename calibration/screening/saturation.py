@@ -14,6 +14,7 @@ from hwnoise.core.calibration import Problem
 
 _CLEARANCE = 3.5  # standard deviations from a rail, at which clipping takes 0.04% of the variance
 _LEAST_LEVELS = 4
+_HOLD_VALUES, _HOLD_BURSTS = 1 << 14, 5
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,38 @@ class Rails:
         return (mean + reach >= self.high) | (mean - reach <= self.low)
 
 
-def find_rails(cells: Cells, moments: Moments, step: FloatArray) -> Rails:
-    return Rails(_rail(cells, moments, step, moments.lowest, -1), _rail(cells, moments, step, moments.highest, 1))
+def find_rails(cells: Cells, moments: Moments, step: FloatArray, *, noisy_dark: bool) -> Rails:
+    """A constant dark is at a rail only if the detector is known to have a `noisy_dark`."""
+    held = _hold(cells)
+    return Rails(*(_rail(cells, moments, step, side, held, noisy_dark) for side in (-1, 1)))
 
 
-def _rail(cells: Cells, moments: Moments, step: FloatArray, extremes: FloatArray, side: int) -> FloatArray:
+def _hold(cells: Cells) -> int:
+    """How often each shot comes in a row, as when an instrument is read faster than it updates."""
+    channels, holds = cells.some_channels(_HOLD_VALUES), []
+    for burst in cells.bursts[:: -(-len(cells.bursts) // _HOLD_BURSTS)]:
+        changes = np.flatnonzero(((shots := burst.take(channels, 256))[1:] != shots[:-1]).any(axis=1))
+        if changes.size > 4:
+            runs = np.diff(changes)
+            # Under coarse rounding, runs are as often short as long.
+            holds.append(runs.max() if runs.max() <= runs.min() + 1 else 1)
+    return int(np.median(holds)) if holds else 1
+
+
+def _rail(cells: Cells, moments: Moments, step: FloatArray, side: int, held: int, noisy_dark: bool) -> FloatArray:
     """Where far more readings pile up on the most extreme value than the noise and the step explain."""
     from scipy.special import gammainc
 
+    extremes = moments.highest if side > 0 else moments.lowest
     edge = side * np.where(cells.usable, side * extremes, -np.inf).max(axis=0)
     ties, chance = np.zeros((2, cells.channels))
     noisiest = np.sqrt(cells.variance.max(axis=0))
     for index in np.flatnonzero(((extremes == edge) & cells.usable).any(axis=1)).tolist():
-        count = moments.ties[index, max(side, 0)] * (extremes[index] == edge)
+        count = -(-moments.ties[index, max(side, 0)] // held) * (extremes[index] == edge)
         deviation, distance = np.sqrt(cells.variance[index]), np.abs(edge - cells.mean[index])
         # Far from the bulk, a repeated value is a glitch. And a noiseless dark is no rail.
         counted = (count > 0) & cells.usable[index] & (distance <= 5.6 * moments.mean_deviation[index]) & (noisiest > 0)
-        counted &= (deviation > 0) | (cells.signal[index] != 0) | (step > noisiest / 1e3)
+        counted &= (deviation > 0) | (cells.signal[index] != 0) | noisy_dark
         deviation = np.where(deviation > 0, deviation, np.where(counted, noisiest / 2, 1.0))
         density = np.exp(-0.5 * (np.maximum(distance - step / 2, 0) / deviation) ** 2) / (2.5 * deviation)
         ties += counted * (count - 1)
@@ -93,7 +109,8 @@ def soft_limit(fit: Fit, moments: Moments) -> float:
     matrix, scale = normalized((relative * weight)[:, :kept] @ relative[:, :kept].T)
     leverage = np.einsum("jl,jl->l", relative / scale[:, None], np.linalg.solve(matrix, relative / scale[:, None]))
     # However uncertain the extrapolation, the variance cannot fall.
-    shortfall = (1 - variance / fitted[kept - 1]) / np.sqrt(1 / weight + leverage[kept - 1])
+    # The cube root makes a variance's error Gaussian, so that a collapse counts for more than a halving.
+    shortfall = 3 * (1 - np.cbrt(variance / fitted[kept - 1])) / np.sqrt(1 / weight + leverage[kept - 1])
     # It can seem to level off, where the highest means are high only by their own noise.
     if np.sqrt(variance.max() / np.median(fit.cells.repeats)) < 0.02 * x[-1]:
         shortfall = np.maximum(shortfall, (1 - variance / fitted) / np.sqrt(1 / weight + leverage))
@@ -116,6 +133,8 @@ def saturation_problem(cells: Cells, saturated: BoolArray, rails: Rails, limit: 
     advice = "Lower the light or choose a wider range"
     if np.isfinite(rails.low).any() and len(findings) == 1:
         advice = "Set the range and offset so that the noise fits between the rails"
+    if np.isfinite(limit):
+        advice += ": if the onset is gradual, the multiplicative terms are still too low"
     return Problem(
         code="saturation",
         message=f"The detector saturates: {'; '.join(findings)}. "

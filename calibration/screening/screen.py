@@ -50,23 +50,25 @@ class _Pass:
     unresolved_share: float
 
 
-def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) -> _Pass:
+def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *, noisy_dark: bool = False) -> _Pass:
     dark = dark_level(bursts, moments)
     cells = cells_of(bursts, moments, dark)
     overloaded = ((moments.highest == np.inf) | (moments.lowest == -np.inf)) & ~np.isnan(moments.highest)
     if not cells.usable[~cells.is_dark].any():
-        cause = "overloads: choose a wider range" if overloaded.any() else "NaN"
+        cause = f"over {percent(outliers.MOST_MISSING)} NaN"
+        cause = "overloads: choose a wider range" if overloaded.any() else cause
         raise InputError(f"no pattern can be used on any channel, since they all hold {cause}")
     step = resolution.adc_step(cells)
     dead = resolution.dead_channels(cells, step) & cells.live
-    cells = cells.without(dead)
-    rails = saturation.find_rails(cells, moments, step)
+    cells = cells.without(dead | _unknown_dark(cells))
+    rails = saturation.find_rails(cells, moments, step, noisy_dark=noisy_dark)
     saturated = overloaded
     if rails:
         touched = (moments.highest >= rails.high) | (moments.lowest <= rails.low)
         saturated = saturated | (touched & rails.near(cells.mean, 1.6 * moments.mean_deviation) & cells.usable)
         cells = _without_saturated(cells, saturated)
     stuck = resolution.stuck(cells, step)
+    stuck &= (cells.usable & ~stuck).any()  # if nothing else is left, the readings are simply constant
     cells = cells.without(stuck)
     unresolved = resolution.unresolved(cells, step)
     share = float(cells.repeats @ unresolved.sum(axis=1) / (cells.repeats @ cells.usable.sum(axis=1)))
@@ -75,9 +77,31 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot]) ->
     gross = outliers.gross_cells(cells, moments, dark, step)
     cells = cells.without(gross)
     fit = first_fit(cells, slots, rough=True)
+    if not noisy_dark and _dark_is_clipped(fit, step):
+        return _look(bursts, moments, slots, noisy_dark=True)
     if not cells.is_dark.any() and (shifted := _above_dimmest(fit, slots)):
         fit, dark = shifted
     return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, gross, share)
+
+
+def _dark_is_clipped(fit: Fit, step: FloatArray) -> bool:
+    """Whether dark readings are constant although the lit ones show additive noise of more than a step."""
+    cells, index = fit.cells, fit.model.private_index("additive")
+    constant = (cells.variance[cells.is_dark] == 0) & (cells.dof[cells.is_dark] > 0)[:, None] & cells.live & (step > 0)
+    if index is None or not constant.any():
+        return False
+    return bool(fit.model.variances[index] - 4 * fit.errors[index] > np.median(step) ** 2)
+
+
+def _unknown_dark(cells: Cells) -> BoolArray:
+    """The channels with no dark reading, if the others' dark levels differ too much to stand in."""
+    usable = cells.usable[cells.is_dark]
+    unknown = ~usable.any(axis=0)
+    if usable.any() and unknown.any() and cells.usable[:, ~unknown][~cells.is_dark].any():
+        row = np.flatnonzero(cells.is_dark)[np.argmax(usable.sum(axis=1))]
+        if cells.mean[row, cells.usable[row]].var() > 4 * cells.variance[row, cells.usable[row]].mean():
+            return np.asarray(unknown)
+    return np.zeros(cells.channels, bool)
 
 
 def _above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] | None:
@@ -106,14 +130,19 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     problems = []
     moments = moments_of(bursts)
     if settling := find_settling(bursts, moments):
-        dropped = min(settling.unsettled, min(len(burst) for burst in bursts if not burst.is_dark) * 3 // 4)
-        bursts = [burst.after(min(dropped, len(burst) * 3 // 4)) for burst in bursts]
+        dropped = min(settling.unsettled, *(_spare(burst) for burst in bursts if not burst.is_dark))
+        bursts = [burst.after(min(dropped, _spare(burst))) for burst in bursts]
         moments = moments_of(bursts)
         problems.append(_settling_problem(settling, dropped, interval_s))
     total = sum(burst.readings.size for burst in bursts)
+    bursts, empty = outliers.without_empty_shots(bursts, moments)
+    moments = moments_of(bursts) if empty else moments
     bursts, missing = outliers.fill_missing(bursts, moments)
-    if missing:
-        found = f"{missing:,} readings ({percent(missing / total)}) are NaN, and were left out."
+    if missing := missing + empty:
+        found = (
+            f"{missing:,} readings ({percent(missing / total)}) are NaN, and were left out. So was the rest of a "
+            f"channel's pattern where over {percent(outliers.MOST_MISSING)} are missing."
+        )
         problems.append(
             Problem(code="missing", message=f"{found} Find out why the instrument or the export drops them.")
         )
@@ -122,20 +151,19 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     del moments
 
     bursts = outliers.flatten_spikes(look.fit, look.moments, look.step)
-    spikes = outliers.patched_count(bursts) - filled
-    if spikes:
+    if outliers.patched_count(bursts) > filled:
         look = _look(bursts, moments_of(bursts), slots)
+    fit, spiked = _without_wild(look)
+    for _ in range(2):
+        if spiked[fit.cells.repeats > 2].any():
+            bursts = outliers.flatten_cells(fit.cells, spiked)
+            look = _look(bursts, moments_of(bursts), slots)
+            fit, spiked = _without_wild(look)
     rng = np.random.default_rng(0)  # fixed, so that one recording always gives one calibration
-    for _ in range(3 if spikes or filled else 0):
-        bursts = outliers.redraw(look.fit, rng)
+    for _ in range(3 if outliers.patched_count(bursts) else 0):
+        bursts = outliers.redraw(fit, rng)
         look = _look(bursts, moments_of(bursts), slots)
-    fit, spiked = look.fit, look.gross
-    for _ in range(4):
-        wild = outliers.wild_cells(fit, look.step)
-        if not wild.any():
-            break
-        spiked = spiked | wild
-        fit = maximize(fit.cells.without(wild), fit.model, rough=True)
+        fit, spiked = _without_wild(look)
 
     saturated = look.saturated
     if look.rails:
@@ -162,6 +190,18 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
     )
 
 
+def _without_wild(look: _Pass) -> tuple[Fit, BoolArray]:
+    """The fit without the cells of short bursts that hold a spike, and those cells."""
+    fit, spiked = look.fit, look.gross
+    for _ in range(4):
+        wild = outliers.wild_cells(fit, look.moments, look.step)
+        if not wild.any():
+            break
+        spiked = spiked | wild
+        fit = maximize(fit.cells.without(wild), fit.model, rough=True)
+    return fit, spiked
+
+
 def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None]:
     if (saturated & fit.cells.usable).any():
         fit = maximize(_without_saturated(fit.cells, saturated), fit.model, rough=True)
@@ -171,10 +211,15 @@ def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None
     return replace(fit, cells=replace(fit.cells, slope=response.slope(fit.cells))), response
 
 
+def _spare(burst: Burst) -> int:
+    return max(min(len(burst) * 3 // 4, len(burst) - 2), 0)
+
+
 def _settling_problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
     time_constant = duration(settling.time_constant, interval_s)
     found = f"After each new pattern the signal settles with a time constant of {time_constant}."
-    done = f"The first {dropped} readings of each pattern were left out"
+    done = f"The first {dropped} readings of each pattern were" if dropped > 1 else "Each pattern's first reading was"
+    done += " left out"
     done += "." if dropped == settling.unsettled else ", which is not enough: the estimates are too high."
     advice = f"Wait at least {duration(settling.unsettled, interval_s)} longer before reading (settle_s)."
     return Problem(code="not_settled", message=f"{found} {done} {advice}")

@@ -9,7 +9,8 @@ from hwnoise.calibration.bursts import Burst
 from hwnoise.calibration.cells import Moments
 from hwnoise.core.arrays import FloatArray
 
-_CHANNELS, _LEAST_REPEATS, _MOST_REPEATS = 32, 8, 4096
+_CHANNELS, _LEAST_REPEATS, _MOST_REPEATS = 32, 4, 4096
+_SHORT = 16
 
 
 @dataclass(frozen=True)
@@ -38,22 +39,27 @@ def find_settling(bursts: Sequence[Burst], moments: Moments) -> Settling | None:
     weight = step / (variance + variance.mean() + 1e-20 * np.mean(step**2) + np.finfo(np.float64).tiny)
     if not (weight * step).any():
         return None
-    lagging = np.einsum("brc,bc->br", sample - settled[follows][:, None], weight)
-    remaining = lagging.sum(axis=0) / (weight * step).sum()
+    lagging = np.einsum("brc,bc->br", sample - settled[follows][:, None], weight) / (weight * step).sum()
+    remaining = lagging.sum(axis=0)
     # Drift also moves the first readings off the level, but with either sign. So the bursts must agree.
     shares = (weight * step).sum(axis=1) / (weight * step).sum()
-    disagreement = np.linalg.norm(lagging[:, 0] / (weight * step).sum() - shares * remaining[0])
-    noise = np.std(remaining[repeats // 2 :], ddof=1) + 1e-9
-    if remaining[0] < max((5 + 200 / repeats) * noise, 3 * disagreement, 1e-4):
+    disagreement = np.linalg.norm(lagging[:, 0] - shares * remaining[0])
+    noise, margin = np.std(remaining[repeats // 2 :], ddof=1) + 1e-9, 5 + 200 / repeats
+    if repeats < _SHORT:  # too few late readings, so each burst gives its own
+        noise = np.sqrt(lagging[:, repeats // 2 :].var(axis=1, ddof=1).sum()) + 1e-9
+        margin = 7 + 200 * (shares @ shares) / (late.shape[1] - 1)
+    if abs(remaining[0]) < max(margin * noise, 3 * disagreement, 1e-4):
         return None
-    clear = int(np.argmax(remaining < max(3 * noise, remaining[0] / 20)))
-    if clear > 1:
-        time_constant = -1 / np.polyfit(np.arange(clear), np.log(remaining[:clear]), 1, w=remaining[:clear])[0]
-    else:
-        time_constant = -1 / np.log(min(remaining[0], max(remaining[1], noise) / remaining[0]))
-    if not 0 < time_constant < np.inf:
-        time_constant = float(clear)
-    unsettled = max(clear, int(np.ceil(time_constant * np.log(10 * remaining[0] / noise))))
+    # The envelope, since the signal may overshoot or ring.
+    left = np.maximum.accumulate(np.abs(remaining[: repeats // 2 + 1])[::-1])[::-1]
+    floor = max(4 * noise, left[0] / 20)
+    clear = max(int((left > floor).sum()), 1)
+    time_constant = clear / np.log(left[0] / max(min(left[min(clear, len(left) - 1)], floor), noise))
+    if clear > 1 and (rate := -np.polyfit(np.arange(clear), np.log(left[:clear]), 1, w=left[:clear])[0]) > 0:
+        time_constant = min(1 / rate, 1.5 * time_constant)  # a stale reading is a plateau, not a slow decay
+    unsettled = max(clear, int(np.ceil(time_constant * np.log(10 * left[0] / noise))))
+    if clear < len(left) and left[clear] < min(4 * noise, left[clear - 1] / 10):
+        unsettled = clear
     if unsettled > repeats / 4 and shares @ shares > 1 / 3:
         return None  # so slow a change, seen after so few steps, may as well be drift
     return Settling(remaining[: 2 * unsettled + 4], float(time_constant), unsettled)

@@ -187,7 +187,7 @@ class LoadingStep:
         """`model` with new loadings and variances for its modes."""
         if not self._free:
             return model
-        scale = np.sqrt(np.einsum("cmm->cm", self._curvature))
+        scale = np.sqrt(np.einsum("cmm->cm", self._curvature).clip(0))
         scale[scale == 0] = 1.0
         curvature = self._curvature / scale[:, None] / scale[:, :, None] + 1e-9 * np.eye(len(self._free))
         step = np.linalg.solve(curvature, (self._gradient / scale)[..., None])[..., 0] / scale

@@ -15,7 +15,7 @@ from hwnoise.calibration.structure.profiles import uneven_term, with_updated_pro
 
 _MOST_COLUMNS, _MOST_LOADINGS = 72, 1 << 22
 _MOST_ROUNDS, _MOST_STEPS = 8, 25
-_MOST_SHARED_DRIVES = 8
+_MOST_SHARED_DRIVES, _MOST_DRIVE_LOADINGS = 32, 1 << 15
 
 
 def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) -> Fit:
@@ -24,7 +24,8 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
         return fit
     model, feeds = fit.model, response.path.drive_of_channel(fit.cells.channels)
     drives = np.unique(feeds)
-    if simultaneous and drives.size < min(feeds.size, _MOST_SHARED_DRIVES + 1):
+    most = min(_MOST_SHARED_DRIVES, max(8, _MOST_DRIVE_LOADINGS // feeds.size))
+    if simultaneous and drives.size < min(feeds.size, most + 1):
         model = model.with_columns(
             [Column("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size
         )

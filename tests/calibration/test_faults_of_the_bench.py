@@ -67,6 +67,68 @@ def test_spikes_with_two_repeats(rng):
     check(measured.readings + 5 * (rng.random(measured.readings.shape) < 1e-3), measured.dark, "outliers")
 
 
+@pytest.mark.parametrize(("repeats", "channels", "size"), [(5, 500, 1), (20, 64, 1), (20, 4, 1e6)])
+def test_spikes_in_short_bursts(rng, repeats, channels, size):
+    measured = recording(rng, LEVELS[:, :1] * np.ones(channels), repeats)
+    y, dark = (each + size * (rng.random(each.shape) < 3e-3) for each in (measured.readings, measured.dark))
+    check(y, dark, "outliers")
+
+
+def test_dropped_frames_in_short_bursts(rng):
+    measured = recording(rng, LEVELS[:, :1] * np.ones(200), 20)
+    y = measured.readings + 1
+    y[[2, 5, 9, 14], [3, 0, 19, 7]] = 0
+    check(y, measured.dark + 1, "outliers")
+
+
+def test_missing_shots_keep_the_correlated_terms(rng, clean):
+    check(np.where(rng.random((20, 300, 1)) < 0.4, np.nan, clean.readings), clean.dark, "missing")
+
+
+def test_a_channel_without_its_dark_level_is_left_out(clean):
+    offsets = np.arange(16.0)
+    check(clean.readings + offsets, clean.dark + np.where(offsets == 2, np.nan, offsets), "missing")
+
+
+def test_a_dark_of_nan_is_no_dark(clean):
+    check(clean.readings, clean.dark * np.nan, "no_dark")
+
+
+def test_an_open_input_is_dead(rng, clean):
+    y, dark = clean.readings.copy(), clean.dark.copy()
+    y[..., 5], dark[..., 5] = (0.5 * rng.standard_normal(each.shape[:-1]) for each in (y, dark))
+    check(y, dark, "dead_channel")
+
+
+def test_held_readings_are_no_rail(clean):
+    cal = hn.calibrate(hn.Recording(clean.readings.repeat(3, axis=1), dark=clean.dark.repeat(3, axis=0)))
+    assert [problem.code for problem in cal.problems] == ["drift"]
+
+
+def test_noise_added_after_a_rail(rng, clean):
+    check(np.minimum(clean.readings, 0.7) + 1e-3 * rng.standard_normal(clean.readings.shape), clean.dark, "saturation")
+
+
+@pytest.mark.parametrize(("black_level", "code"), [(0, "quantization"), (300, "saturation")])
+def test_a_constant_dark_is_a_rail_only_if_noise_is_missing(rng, black_level, code):
+    counts = np.maximum(rng.poisson(400 + 2000 * LEVELS[:, None], (20, 200, 16)) - black_level, 0)
+    cal = hn.calibrate(hn.Recording(counts, dark=np.zeros((200, 16), int)))
+    assert {problem.code for problem in cal.problems} == {code, "no_dark"}
+
+
+def test_what_takes_over_an_unknown_term_is_unknown_too(rng):
+    cal = hn.calibrate(
+        hn.Recording(rng.poisson(0.01 + LEVELS[:, None] / 2, (20, 300, 16)), dark=rng.poisson(0.01, (300, 16)))
+    )
+    estimate = cal.estimates["multiplicative_uncorrelated"]
+    assert estimate is None or estimate.low < 0.05
+
+
+def test_two_channels_that_move_against_each_other(rng, clean):
+    y = clean.readings[..., :2] + 0.05 * LEVELS[:, None, :2] * rng.standard_normal((20, 300, 1)) * [1, -1]
+    assert "poor_fit" in {problem.code for problem in hn.calibrate(hn.Recording(y, dark=clean.dark[:, :2])).problems}
+
+
 def test_missing_readings(rng, clean):
     check(np.where(rng.random(clean.readings.shape) < 0.02, np.nan, clean.readings), clean.dark, "missing")
 
@@ -98,6 +160,19 @@ def test_settling(clean):
     steps = np.diff(LEVELS, axis=0, prepend=0)[:, None]
     cal = check(clean.readings - steps * np.exp(-np.arange(1, 301) / 5)[:, None], clean.dark, "not_settled")
     assert cal.noise.settle_readings == pytest.approx(5, rel=0.15)
+
+
+@pytest.mark.parametrize("shape", [lambda k: -0.3 * np.exp(-k / 6), lambda k: np.exp(-k / 6) * np.cos(k)])
+def test_overshoot_and_ringing(clean, shape):
+    steps = np.diff(LEVELS, axis=0, prepend=0)[:, None]
+    check(clean.readings - steps * shape(np.arange(1, 301))[:, None], clean.dark, "not_settled")
+
+
+def test_a_stale_first_frame_in_short_bursts(rng):
+    measured = recording(rng, LEVELS[:, :1] * np.ones(200), 5)
+    y = measured.readings.copy()
+    y[1:, 0] = y[:-1, -1]
+    assert "first reading" in check(y, measured.dark, "not_settled").problems[0].message
 
 
 def test_a_range_that_switches_is_a_poor_fit(rng, clean):
