@@ -180,6 +180,8 @@ def _overridden(recording: Recording, options: ReadOptions) -> Recording:
         if len(options.drive) != recording.patterns:
             counts = f"--drive has {len(options.drive)} values, but there are {recording.patterns} patterns"
             raise InputError(". ".join([counts, " ".join(recording.notes)]).rstrip(". "))
+        if not all(0 <= drive <= 1 for drive in options.drive):
+            raise InputError(f"--drive takes fractions in 0..1, not {list(options.drive)}: divide by the full range")
         fields["drive"] = np.array(options.drive)[:, None]
     if options.dark_level is not None and recording.dark is None:
         raise InputError("--dark-level needs a level column: name it with --level")

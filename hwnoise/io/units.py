@@ -31,6 +31,8 @@ def _scaled(unit: str) -> tuple[str, str] | None:
     """The prefix and the base of a unit that takes prefixes."""
     for pattern, base in _SCALED:
         if match := pattern.fullmatch(unit):
+            if match[1] == "M" and base in ("V", "A", "W"):  # a header in capitals: no detector reads megawatts
+                return "m", base
             return _PREFIX_WORDS.get(match[1].lower() if len(match[1]) > 1 else match[1], match[1]), base
     return None
 

@@ -41,7 +41,7 @@ def assert_levels(recording, channels=2):
     ],
 )
 def test_names_sort_by_what_they_say(names):
-    assert sorted(names.split()[::-1], key=natural) == names.split()
+    assert sorted(set(names.split()), key=natural) == names.split()
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,18 @@ def test_copies_do_not_count_twice(tmp_path):
 def test_a_setting_under_any_name_is_a_level(options):
     settings = {"Laser power (mW)": np.repeat([0, 1.5, 3, 4.5], 30), "Wavelength (nm)": 1550}
     assert_levels(hn.read_recording(table(np.vstack([DARK, *LIT]), **settings), dark_level=0, **options))
+
+
+def test_a_setting_with_a_gap_is_no_channel():
+    frame = table(np.vstack(LIT), **{"Vset (V)": [*[1] * 29, np.nan, *[2] * 58, 3, 3]})
+    with pytest.raises(hn.HwnoiseError, match="empty in some rows"):
+        hn.read_recording(frame)
+
+
+@pytest.mark.parametrize(("step", "interval_s"), [(2 / 86400, 2), (0.01, 0.01), (1 / 3, 1 / 3)])
+def test_a_spreadsheets_days_and_capitals(step, interval_s):
+    recording = hn.read_recording(pd.DataFrame({"TIME": 46411.4 + step * np.arange(30), "PD (MV)": DARK[:, 0]}))
+    assert (recording.interval_s, recording.units) == (pytest.approx(interval_s, rel=1e-3), "mV")
 
 
 def test_a_still_channel_is_no_setting():

@@ -39,8 +39,8 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
     if settings := _settings(roles, channels, readings, options):
         notes.append(f"Left out as settings: {listed(list(settings))}. --channels chooses otherwise.")
         for column, index in settings.items():
-            if options.level is None and in_long_steps(values := readings[:, index]) and values.min() < values.max():
-                labels[column] = Labels.of_numbers(column, values)
+            if options.level is None and _steps(readings[:, index]):
+                labels[column] = Labels.of_numbers(column, readings[:, index])
                 roles.levels.append(column)
         readings = np.delete(readings, list(settings.values()), axis=1)
         channels = [column for column in channels if column not in settings]
@@ -103,9 +103,13 @@ def _settings(roles: Roles, channels: list[Column], readings: FloatArray, option
 
     def is_set(column: Column, values: FloatArray) -> bool:
         foreign = bool(column.unit) and common_base([standard(column.unit)])[0] not in units
-        return in_long_steps(values) and (foreign or values.min() < values.max())
+        return _steps(values) or (foreign and in_long_steps(values))
 
     return {c: i for i, c in enumerate(channels) if c in steady and (options.channels or is_set(c, readings[:, i]))}
+
+
+def _steps(values: FloatArray) -> bool:
+    return in_long_steps(values) and bool(np.ptp(values[np.isfinite(values)]))
 
 
 def _is_empty(column: Column, values: FloatArray) -> bool:

@@ -195,10 +195,11 @@ def _refuse_twice(channels: list[Column]) -> None:
             raise InputError(f"{logarithms[column.name]} and {column} are one reading: choose one with --channels")
 
 
-def in_long_steps(values: FloatArray, more: int = 0) -> bool:
-    """Whether it moves as a setting does, and no noise. The last step may go on for `more` rows."""
+def in_long_steps(values: FloatArray) -> bool:
+    """Whether it moves as a setting does, and no noise. The last step may be cut short."""
+    values = values[np.isfinite(values)]
     edges = np.flatnonzero(values[1:] != values[:-1]) + 1
-    return bool(np.diff(edges, prepend=0, append=len(values) + more).min() >= _SHORTEST_LEVEL)
+    return bool((np.diff(edges, prepend=0).min() if edges.size else len(values)) >= _SHORTEST_LEVEL)
 
 
 def _steady(columns: list[Column], chosen: set[Column]) -> list[Column]:
@@ -208,7 +209,7 @@ def _steady(columns: list[Column], chosen: set[Column]) -> list[Column]:
         return re.sub(r"\d+| \w$|^\w$", "", column.name)
 
     named = [column for column in columns if column not in chosen and family(column)]
-    quiet = dict.fromkeys(column for column in named if in_long_steps(column.sample, _SHORTEST_LEVEL))
+    quiet = dict.fromkeys(column for column in named if in_long_steps(column.sample))
     families = {family(column) for column in columns if column not in quiet} if quiet else set()
     return [c for c in quiet if families and family(c) not in families and not _CHANNEL.fullmatch(c.name)]
 

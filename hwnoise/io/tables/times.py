@@ -30,12 +30,24 @@ def unit_seconds(column: Column, chosen: str | None, stated: str, notes: list[st
         if not (seconds := seconds_in(unit)):
             raise InputError(f"{unit!r}, for {column}, is no unit of time: give --time-unit (ns, us, ms, s, min, h, d)")
         return seconds
-    first = next(iter(column.sample[np.isfinite(column.sample)]), 0)
-    if "date" in column.name and _SPREADSHEET_DAYS[0] < first < _SPREADSHEET_DAYS[1]:
+    if _counts_days(column):
         notes.append(f"The times in {column} were taken as a spreadsheet's days; --time-unit sets another unit.")
         return 86400.0
     notes.append(f"The times in {column} have no unit, and were taken as seconds; --time-unit sets another.")
     return 1.0
+
+
+def _counts_days(column: Column) -> bool:
+    """The same numbers could be seconds since midnight, so the name or a round step must tell."""
+
+    def is_round(step: float) -> bool:
+        return math.isclose(step, float(f"{step:.2g}"), rel_tol=1e-3)
+
+    times = column.sample[np.isfinite(column.sample)]
+    if not times.size or not _SPREADSHEET_DAYS[0] < times.min() <= times.max() < _SPREADSHEET_DAYS[1]:
+        return False
+    step = float(np.median(np.diff(times))) if times.size > 1 else 0.0
+    return "date" in column.name or (0 < step < 0.01 and is_round(86400 * step) and not is_round(step))
 
 
 def find_timing(times: FloatArray, stated_s: float | None, stamped: bool, notes: list[str]) -> Timing:
