@@ -122,3 +122,14 @@ def test_in_a_browser(folder):
         assert page.evaluate("document.documentElement.scrollWidth") <= 718
         assert page.pdf().startswith(b"%PDF")
         assert messages == []
+
+
+def test_the_fit_bends_between_few_levels():
+    from matplotlib.figure import Figure
+
+    from hwnoise.report.calibration import plots
+
+    with hn.Emulator(1, hn.NoiseModel(additive_uncorrelated=1e-6, multiplicative_uncorrelated=1e-3), rng=0) as device:
+        cal = hn.calibrate(hn.acquire(device, patterns=[[0.1], [0.3], [1.0]], repeats=2000))
+    (fit,) = [line for line in plots.variance(cal, Figure().subplots()).lines if line.get_label() == "fit"]
+    assert np.interp(0.65, *fit.get_data()) == pytest.approx(2e-3 * 0.65**2, rel=0.1)

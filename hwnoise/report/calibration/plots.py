@@ -22,12 +22,21 @@ def variance(cal: Calibration, ax: "Axes") -> "Axes":
     curve, saturated = cal.evidence.variance, cal.evidence.saturated
     assert curve is not None
     ax.plot(curve.signal, curve.measured, "o", markersize=4, label="measured")
-    if curve.fitted is not None:
-        ax.plot(curve.signal, curve.fitted, label="fit")
     x = np.linspace(0, curve.signal.max(), 50)
-    for name, shape in (("additive", 2 + 0 * x), ("shot", x), ("multiplicative", 2 * x**2)):
-        if (estimate := cal.estimates.get(name)) and estimate.low > 0:
-            ax.plot(x, estimate.value * shape, "--", linewidth=1, label=name)
+    parts = {
+        name: (estimate, estimate.value * shape)
+        for name, shape in (("additive", 2 + 0 * x), ("shot", x), ("multiplicative", 2 * x**2))
+        if (estimate := cal.estimates.get(name))
+    }
+    if curve.fitted is not None:
+        # Between few levels the fit bends as its parts do: chords would pass for a misfit.
+        bend = sum((part for _, part in parts.values()), 0 * x)
+        fine = np.union1d(curve.signal, x[x > curve.signal.min()])
+        rest = curve.fitted - np.interp(curve.signal, x, bend)
+        ax.plot(fine, np.interp(fine, x, bend) + np.interp(fine, curve.signal, rest), label="fit")
+    for name, (estimate, part) in parts.items():
+        if estimate.low > 0:
+            ax.plot(x, part, "--", linewidth=1, label=name)
     if saturated:
         ax.plot(saturated.signal, saturated.measured, "x", color=GREY, label="saturated, left out")
     ax.set(xlabel=_label(cal, "signal above dark"), ylabel=_label(cal, "variance", "²"))
@@ -43,6 +52,7 @@ def residuals(cal: Calibration, ax: "Axes") -> "Axes":
     if curve.fitted is not None and curve.relative_error is not None:
         ax.errorbar(curve.signal, curve.measured / curve.fitted, Z_95 * curve.relative_error, fmt="o", markersize=4)
     ax.set(xlabel=_label(cal, "signal above dark"), ylabel="measured / fitted variance")
+    ax.ticklabel_format(scilimits=(-2, 4))
     return ax
 
 

@@ -6,10 +6,15 @@ from hwnoise.core.calibration import Calibration
 from hwnoise.report.page import Section, Table
 
 
+def _sizes(cal: Calibration) -> list[str]:
+    counts = {"pattern": cal.provenance.patterns, "repeat": cal.provenance.repeats, "channel": cal.noise.channels or 0}
+    return [f"{count:,} {name}{'s' * (count != 1)}" for name, count in counts.items()]
+
+
 def provenance_section(cal: Calibration) -> Section:
     source, snapshot = cal.provenance, cal.provenance.snapshot
     facts = {
-        "Readings": f"{source.patterns:,} patterns × {source.repeats:,} repeats × {cal.noise.channels or 0:,} channels",
+        "Readings": " × ".join(_sizes(cal)),
         "Dark readings": f"{source.dark_repeats:,}",
         "Runs": source.runs,
         "Channels read": "at the same instant" if source.simultaneous else "in turn",
@@ -43,9 +48,10 @@ def provenance_section(cal: Calibration) -> Section:
 
 def methods_section(cal: Calibration) -> Section:
     source, codes = cal.provenance, {problem.code for problem in cal.problems}
+    patterns, repeats, channels = _sizes(cal)
     sentences = [
-        f"Noise was calibrated with hwnoise {source.versions.get('hwnoise', '')} from {source.patterns:,} patterns of "
-        f"{source.repeats:,} repeats on {cal.noise.channels or 0:,} channels.",
+        f"Noise was calibrated with hwnoise {source.versions.get('hwnoise', '')} from {patterns} of {repeats} "
+        f"on {channels}.",
         "A channel with the clean signal x above dark was modelled as y = x (1 + √(2 D_M^C) u)(1 + √(2 D_M^U) uᵢ) + "
         "√(2 D_A^C) v + √(2 D_A^U) vᵢ + √(s |x|) wᵢ, with independent unit Gaussians, of which u and v are shared by "
         "all channels of a shot.",
