@@ -227,3 +227,8 @@ def test_a_dry_run_prints_each_level_and_opens_nothing(path, tmp_path, cli):
     assert preview["levels"] == {"start": [0.5], "dark": [0], "pattern 0": [0.5], "pattern 1": [2], "safe": [0.5]}
     assert preview["duration_s"] > 0
     assert not (tmp_path / "run.nc").exists()
+
+
+def test_a_recording_is_not_named_as_another_format(path, tmp_path, cli):
+    path.write_text("[emulator]\nchannels = 2")
+    assert "netCDF" in cli("acquire", path, "-o", tmp_path / "run.csv").err
