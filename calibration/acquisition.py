@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hwnoise.calibration.goals import Goal
 from hwnoise.calibration.plans import complete_plan
 from hwnoise.core.device import Device, Planned
+from hwnoise.core.errors import InputError
 from hwnoise.core.plan import Plan
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
@@ -37,6 +38,10 @@ def acquire(
     With `precision` (0.05 is ±5% at 95% confidence) or `time_budget_s`, the patterns are measured over and over until
     the first of the two is reached. How long that will take is logged after the first pass.
     """
+    if not hasattr(device, "measure"):
+        raise InputError(
+            f"acquire takes a device, not {type(device).__name__}: use hn.open_device(path) for a bench file"
+        )
     started = time.monotonic()
     goal = Goal(precision=precision, time_budget_s=time_budget_s)
     given = {"patterns": patterns, "repeats": repeats, "dark_repeats": dark_repeats}
@@ -51,7 +56,8 @@ def acquire(
     passes = _planned_passes(out, len(one_pass)) if resume and out is not None else 1
     recording = measure(np.tile(one_pass, (passes, 1)), resume=resume, overwrite=overwrite)
     pass_s = goal.pass_duration_s(plan, device, (time.monotonic() - started) / passes)
-    while more := goal.more_passes(recording, passes, pass_s, time.monotonic() - started):
+    seen: dict[str, tuple[int, float]] = {}
+    while more := goal.more_passes(recording, passes, pass_s, time.monotonic() - started, seen):
         passes += more
         recording = measure(np.tile(one_pass, (passes, 1)), extends=recording, overwrite=True)
     return recording

@@ -49,10 +49,9 @@ def calibrate(recording: Recording | Sequence[Recording], *, absent: str | Itera
     )
 
 
-def _absent_terms(absent: str | Iterable[str]) -> frozenset[str]:
-    names = frozenset(
-        str(name).strip().lower().replace("-", "_") for name in ([absent] if isinstance(absent, str) else absent)
-    )
+def _absent_terms(absent: object) -> frozenset[str]:
+    given = absent if isinstance(absent, Iterable) and not isinstance(absent, str) else [absent]
+    names = frozenset(str(name).strip().lower().replace("-", "_") for name in given if name is not None)
     if unknown := sorted(names.difference(TERMS)):
         raise InputError(f"{unknown[0]!r} is not a noise term: the terms are {', '.join(TERMS)}")
     if names.issuperset(["additive_uncorrelated", "multiplicative_uncorrelated", "shot"]):
@@ -68,13 +67,15 @@ def _checked(given: Recording | Sequence[Recording]) -> list[Recording]:
     recordings = list(given) if isinstance(given, list | tuple) else [given]
     if not recordings:
         raise InputError("there is no recording to calibrate: the list is empty")
-    checked = []
+    checked: list[Recording] = []
     for run, recording in enumerate(recordings):
         if not isinstance(recording, Recording):
             raise InputError(
                 f"calibrate takes a Recording, not {type(recording).__name__}: use hn.Recording(readings, dark=...) "
                 "for arrays, or hn.read_recording(path) for files"
             )
+        if any(recording is earlier for earlier in checked):
+            raise InputError(f"recording {run} is given twice, and its readings would count twice")
         checked.append(recording)
         if recording.repeats < 2:
             raise InputError("one repeat of each pattern shows no noise: take at least 2 repeats")

@@ -43,7 +43,10 @@ class Goal(Settings):
         """The measured time falls short after a resume, and the device's own forecast may be optimistic."""
         return max(measured_s, device.duration_s(plan.replace(dark_repeats=0)) if isinstance(device, Paced) else 0.0)
 
-    def more_passes(self, recording: Recording, done: int, pass_s: float, spent_s: float) -> int:
+    def more_passes(
+        self, recording: Recording, done: int, pass_s: float, spent_s: float, seen: dict[str, tuple[int, float]]
+    ) -> int:
+        """`seen` keeps the passes done and the precision reached when each term was first the least precise."""
         if self.precision is None and self.time_budget_s is None:
             return 0
         limits = {
@@ -62,6 +65,11 @@ class Goal(Settings):
                 _log.info("The precision is reached: ±%.2g%% on %s.", 100 * reached, name)
                 return 0
             state = f"{name} is known to ±{100 * reached:.2g}%. "
+            done_then, reached_then = seen.setdefault(name, (done, reached))
+            if done >= 4 * done_then and 0.85 < reached / reached_then < 1.15:
+                advice = "Take more dark repeats, or add dim levels." if name.startswith("additive") else "Add levels."
+                _log.warning("%sStopping, since more passes do not narrow it. %s", state, advice)
+                return 0
             # The margin spares most runs a second forecast.
             needed = math.ceil(done * 1.1 * (reached / self.precision) ** 2) - done
             if needed <= more:

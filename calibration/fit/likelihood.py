@@ -150,7 +150,7 @@ def evaluate(cells: Cells, model: Model, visit: Visitor | None = None) -> Fit:
         explained = np.einsum("bkc,bkc->bc", leak, products)
         scaled = weight * (cells.variance[rows] + cells.jitter[rows])
         residual = weight * (scaled - 2 * explained) + np.einsum("bkc,bkc->bc", leak, filtered @ leak)
-        precision[rows] = weight - shared_part
+        precision[rows] = np.maximum(weight - shared_part, 0.0)
         np.divide(residual, precision[rows], out=ratio[rows], where=precision[rows] > 0, casting="same_kind")
 
         observed[rows, :private] = np.einsum("bjc,bc->bj", bases, residual)

@@ -177,4 +177,4 @@ def _skewed(value: float, error: float, dof: float, units: str) -> Estimate:
     from scipy.special import chdtri
 
     below, above = (dof / chdtri(dof, [0.025, 0.975]) - 1) * error / np.sqrt(2 / dof)
-    return Estimate(value, max(value + float(below), 0.0), value + float(above), units)
+    return Estimate(float(value), float(max(value + below, 0.0)), float(value + above), units)

@@ -122,7 +122,7 @@ def gross_cells(cells: Cells, moments: Moments, dark: FloatArray, step: FloatArr
     """
     gross, peer_variance = np.zeros_like(cells.usable), np.full(cells.usable.shape, np.inf)
     stride = max(1, cells.channels // 4096)
-    for row in np.flatnonzero((cells.repeats < _LEAST_REPEATS) & (cells.usable.sum(axis=1) > _LEAST_PEERS)):
+    for row in np.flatnonzero((cells.repeats < _LEAST_REPEATS) & (cells.usable.sum(axis=1) > _LEAST_PEERS)).tolist():
         usable, variance = cells.usable[row], cells.variance[row]
         nearer = np.minimum(np.abs(moments.lowest[row] - dark[row]), np.abs(moments.highest[row] - dark[row]))
         floor = 10 * np.sqrt(np.median(variance[usable][::stride]))
@@ -134,7 +134,7 @@ def gross_cells(cells: Cells, moments: Moments, dark: FloatArray, step: FloatArr
                 np.copyto(peer_variance[row], typical + step**2, where=usable & (octave == level))
         gross[row] = variance > 1000 * peer_variance[row]
     gross &= gross.mean(axis=0) < 0.3  # more often than that, it is a noisy channel
-    for row in np.flatnonzero((cells.repeats > 2) & (peer_variance < np.inf).any(axis=1)):
+    for row in np.flatnonzero((cells.repeats > 2) & (peer_variance < np.inf).any(axis=1)).tolist():
         farthest = _farthest(cells, moments, row)
         suspects = np.flatnonzero((farthest > 150 * peer_variance[row]) & (peer_variance[row] > 0))
         ratios = cells.variance[:, suspects] / np.maximum(
@@ -169,7 +169,7 @@ def wild_cells(fit: Fit, moments: Moments, step: FloatArray) -> BoolArray:
     deviates = rarest(2 * float(short.sum()))
     deviation *= 1 + deviates * np.sqrt(relative_error(fit))  # the true signal may lie above its noisy mean
     wild = np.zeros_like(short)
-    for row in np.flatnonzero(short.any(axis=1)):
+    for row in np.flatnonzero(short.any(axis=1)).tolist():
         dof, variance, signal = cells.dof[row], cells.variance[row], cells.signal[row]
         farthest = _farthest(cells, moments, row)
         whole = variance * dof > (_tail(fit, deviates + np.sqrt(dof), deviation[row], signal) + step) ** 2

@@ -17,6 +17,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.calibration import Problem
 from hwnoise.core.errors import InputError
 
+_LARGEST = 1e45
 _CLEARLY_BETTER = 25.0  # in log-likelihood
 
 
@@ -129,6 +130,8 @@ def _without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
 def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float | None) -> tuple[Fit, Screened]:
     problems = []
     moments = moments_of(bursts)
+    if (largest := np.abs(moments.mean).max()) > _LARGEST:
+        raise InputError(f"readings of {largest:.2g} are too large to compute with: use a larger unit")
     if settling := find_settling(bursts, moments):
         dropped = min(settling.unsettled, *(_spare(burst) for burst in bursts if not burst.is_dark))
         bursts = [burst.after(min(dropped, _spare(burst))) for burst in bursts]
@@ -152,16 +155,19 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
 
     bursts = outliers.flatten_spikes(look.fit, look.moments, look.step)
     if outliers.patched_count(bursts) > filled:
+        del look  # for a camera, two of them at once take gigabytes
         look = _look(bursts, moments_of(bursts), slots)
     fit, spiked = _without_wild(look)
     for _ in range(2):
         if spiked[fit.cells.repeats > 2].any():
             bursts = outliers.flatten_cells(fit.cells, spiked)
+            del look, fit
             look = _look(bursts, moments_of(bursts), slots)
             fit, spiked = _without_wild(look)
     rng = np.random.default_rng(0)  # fixed, so that one recording always gives one calibration
     for _ in range(3 if outliers.patched_count(bursts) else 0):
         bursts = outliers.redraw(fit, rng)
+        del look, fit
         look = _look(bursts, moments_of(bursts), slots)
         fit, spiked = _without_wild(look)
 

@@ -73,6 +73,9 @@ class _Sums:
         self.scales = np.where(factor, self.scales * factor, self.total[:, None])
         self.spectrum = self.spectrum * factor
         self.dof = np.divide(2 * sampled**2, squares, out=np.ones(terms), where=squares > 0)
+        # With the shared noise taken out, few channels have nearly the same residual.
+        alone = np.diag(self.information)
+        self.dof = np.minimum(self.dof, np.divide(2 * expected**2, alone, out=np.ones(terms), where=alone > 0))
         self.spectrum_dof = self.dof * 2 * windows / cells.dof[rows].sum()
 
     def attribute(self, excess: FloatArray, errors: FloatArray, candidates: np.ndarray) -> dict[int, FloatArray]:

@@ -96,3 +96,20 @@ def test_bad_settings_are_refused_before_measuring(slow, options):
     with pytest.raises(hn.InputError, match=next(iter(options))):
         hn.acquire(slow, **options)
     assert slow.now == 0
+
+
+def test_passes_that_cannot_help_are_not_taken(caplog):
+    noise = hn.NoiseModel(additive_uncorrelated=1e-4, additive_correlated=2e-5, multiplicative_correlated=3e-4)
+    recording = hn.acquire(hn.Emulator(4, noise, rng=0), [1.0], precision=0.1)
+    assert recording.patterns < 50
+    assert "more dark repeats" in caplog.text
+
+
+def test_what_is_no_device_or_no_second_run_is_refused():
+    with pytest.raises(hn.InputError, match="open_device"):
+        hn.acquire("bench.toml")
+    recording = hn.acquire(hn.Emulator(2, hn.NoiseModel(additive_uncorrelated=1e-4), rng=0))
+    with pytest.raises(hn.InputError, match="twice"):
+        hn.calibrate([recording, recording])
+    with pytest.raises(hn.InputError, match="larger unit"):
+        hn.calibrate(hn.Recording(recording.readings * 1e60))

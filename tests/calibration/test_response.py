@@ -103,3 +103,9 @@ def test_a_short_dark_does_not_bend_a_straight_response():
     for seed in range(10):
         measured = hn.acquire(hn.Emulator(2, QUIET, rng=seed), np.linspace(0, 1, 60), dark_repeats=20)
         assert hn.calibrate(measured).noise.response == hn.Linear()
+
+
+def test_a_dozen_drives_each_share_their_noise_with_several_channels():
+    cal, _ = calibrated(36, feeds=np.arange(36) % 12, response=hn.MachZehnder(), drive_noise=2e-5)
+    assert cal.noise.drive_noise == pytest.approx(2e-5, rel=0.05)
+    assert not cal.noise.structure

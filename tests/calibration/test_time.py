@@ -20,6 +20,24 @@ def shared_drift(rng, x, repeats):
     return 0.02 * slow_noise(rng, (len(x), repeats, 1), 0.9)
 
 
+def test_two_channels_under_one_strong_gain_show_no_false_drift():
+    alarms = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        gain = 1 + 0.14 * rng.standard_normal((11, 200, 1))
+        y = np.linspace(0, 1, 11)[:, None, None] * gain + 0.005 * rng.standard_normal((11, 200, 2))
+        alarms += bool(hn.calibrate(hn.Recording(y[1:], dark=y[0])).problems)
+    assert alarms <= 1
+
+
+def test_drift_that_outlasts_a_pattern_is_said_to():
+    def walk(rng, x, repeats):
+        return 0.002 * rng.standard_normal((len(x), repeats, 1)).cumsum(axis=1)
+
+    assert "still growing" in calibrated(walk).problems[0].message
+    assert "still growing" not in calibrated(shared_drift).problems[0].message
+
+
 def test_allan_deviation_follows_its_definition():
     values = np.random.default_rng(0).standard_normal((301, 2)).cumsum(axis=0) + 1e6
     found = allan_deviation(values, [1, 7, 150])
