@@ -63,7 +63,7 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
         with_drives = {slot for slot in slots if (index := index_of(fit.model, slot)) is not None and doubtful[index]}
         unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives
     else:
-        fit = replace(fit, cells=replace(fit.cells, slope=None))  # as large as any other array
+        fit = replace(fit, cells=replace(fit.cells, slope=None, crosstalk=None))  # as large as any other array
 
     *_, rows, columns = 1, *(first.grid or (first.channels,))
     search = functools.partial(Search, (rows, columns), not totals_only)
@@ -93,7 +93,9 @@ def _faked_by_drift(fit: Fit, behaviour: TimeBehaviour) -> dict[str, float]:
     shared = {
         name: index for name, slot in SLOTS.items() if slot[1] and (index := index_of(fit.model, slot)) is not None
     }
-    return {name: (values[i] + Z_95 * errors[i]) / 2 for name, i in shared.items() if values[i] < 3 * errors[i]}
+    # A real source that itself drifts has a wide error too. But it is far above what the channels' drift could fake.
+    fakeable = 3 * errors * np.sqrt(np.minimum(1, 4 * behaviour.private_inflation / behaviour.inflation))
+    return {name: (values[i] + Z_95 * errors[i]) / 2 for name, i in shared.items() if values[i] < fakeable[i]}
 
 
 def _private(slots: Collection[Slot]) -> list[Slot]:

@@ -40,7 +40,7 @@ def calibrate(recording: Recording | Sequence[Recording], *, absent: str | Itera
         estimates=estimates.named,
         problems=diagnose(estimates, levels, spreads, first.interval_s),
         term_covariance=estimates.term_covariance() * analysis.resolved,
-        findings=findings_of(noise, analysis.fit.cells, has_drive=analysis.screened.response is not None),
+        findings=findings_of(noise, analysis.fit.cells, analysis.screened.response),
         splits=estimates.splits(),
         timing=timing_of(analysis, first.interval_s),
         repeatability=spreads,

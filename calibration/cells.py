@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hwnoise.calibration.bursts import Burst, for_each
 from hwnoise.calibration.kernels import add_extent, add_spread, project
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class Cells:
     """And what that leaves of the squared signal."""
     slope: FloatArray | None = None
     """Of the response, at the cell's drive."""
+    crosstalk: "csr_array[np.float64] | None" = None
+    """As (to, from). It takes a drive's noise to other channels."""
     lit_jitter: float = 0.0
     """Added to `jitter` outside the dark."""
 

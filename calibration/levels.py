@@ -12,15 +12,19 @@ _LEVELS, _MOST_CELLS = 24, 1 << 19
 class Levels:
     """No signal, then equal widths of |signal|. Empty levels are dropped. Of very many channels, a sample is used."""
 
-    def __init__(self, cells: Cells, included: BoolArray) -> None:
+    def __init__(self, cells: Cells, included: BoolArray, *, by_ratio: bool = False) -> None:
+        """`by_ratio` gives equal ratios instead, over the top six decades."""
         stride = -(-included.size // _MOST_CELLS)
         rows, columns = np.nonzero(included[:, ::stride])
         self.where = rows, columns * stride
         magnitude = np.abs(cells.signal[self.where])
         width = (magnitude.max(initial=0.0) or 1.0) / _LEVELS * (1 + 1e-9)
-        present, self._level = np.unique(np.ceil(magnitude / width).astype(np.int64), return_inverse=True)
+        edges = np.arange(_LEVELS) * width
+        if by_ratio:
+            edges[1:] = np.geomspace(1e-6, 1, _LEVELS)[:-1] * width * _LEVELS
+        present, self._level = np.unique(np.searchsorted(edges, magnitude), return_inverse=True)
         self.count = present.size
-        self.floors = np.maximum(present - 1, 0) * width
+        self.floors = edges[np.maximum(present - 1, 0)]
         self._dof = cells.dof[rows]
         self.dof = self.sum(np.ones(rows.size))
 

@@ -46,7 +46,7 @@ class Emulator:
         if grid is not None and math.prod(grid) != self.channels:
             raise InputError(f"grid {grid} does not hold {self.channels} channels")
         self.noise = model.on_device(self.channels)
-        self.drives = int(model.drive_of_channel(self.channels).max()) + 1
+        self.drives = int(model.drive_of_channel(self.channels).max()) + 1 + model.idle_drives
         self.plan = plan
         self._sampler = Sampler(self.noise, self.channels, rng=rng)
         seed = None if rng is None else str(rng if isinstance(rng, int | np.integer) else f"key {self._sampler.key}")

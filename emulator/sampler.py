@@ -93,7 +93,8 @@ class Sampler:
     def noisy_signal(self, drive: FloatArray, first_shot: int) -> FloatArray:
         """The signal above dark (shot, channel) for drives (shot, drive), with the drive's own noise."""
         if self.noise.drive_noise:
-            drive = drive + math.sqrt(2 * self.noise.drive_noise) * self._drive.draw(first_shot, len(drive))
+            jitter = math.sqrt(2 * self.noise.drive_noise) * self._drive.draw(first_shot, len(drive))
+            drive = drive[:, : jitter.shape[1]] + jitter
         return self.noise.signal(drive)
 
     def read_out(self, values: FloatArray) -> FloatArray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hwnoise.calibration.cells import Cells
 from hwnoise.calibration.fit.model import Model
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import FloatArray, IntArray
 
 _MAX_STEPS = 40
 
@@ -40,9 +40,23 @@ class Inverse:
         """As `Cells.scatter_times`, with the jitter added and the neighbours' covariance taken off."""
         series, products = self.cells.scatter_times(self.rows, vectors)
         products += self.cells.jitter[self.rows, None] * vectors
-        if self.model.stationary:
-            products -= self.model.stationary_times(self.cells, self.rows, vectors)
+        if self.model.subtracts:
+            products -= self.model.subtracted_times(self.cells, self.rows, vectors)
         return series, products
+
+    def dof_of_first(self, shots: int) -> FloatArray:
+        """Of each burst's first shots; 0 if its jitter matters, which is in the model but not in single readings."""
+        cells, rows = self.cells, self.rows
+        real = (cells.jitter[rows] * self.weight).mean(axis=1) < 1e-3
+        return np.asarray(real * np.minimum(cells.repeats[rows], shots) * cells.dof[rows] / cells.repeats[rows])
+
+    def whitened(self, local: int, series: FloatArray, channels: IntArray, shots: int) -> FloatArray:
+        """Σ⁻¹ times the deviations of a burst's first shots, as (shot, channel). `series` is its filters' output."""
+        row, weight = self.rows.start + local, self.weight[local, channels]
+        deviations = self.cells.bursts[row].take(channels, shots) - self.cells.mean[row, channels]
+        return np.asarray(
+            np.where(weight > 0, deviations, 0.0) * weight - series[:shots] @ self.leak[local][:, channels]
+        )
 
 
 Visitor = Callable[[Inverse, FloatArray], None]

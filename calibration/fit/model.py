@@ -1,7 +1,8 @@
 """The noise model in the form that is fitted: a covariance that is linear in its `variances`.
 
 For each burst it is a diagonal (the private terms) plus a few columns (the shared ones). Noise shared between
-neighbours is neither, so it is subtracted from the data instead. `assembly` turns this into a `NoiseModel`.
+neighbours is neither, so it is subtracted from the data instead, as is drive noise that crosstalk spreads.
+`assembly` turns this into a `NoiseModel`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -64,7 +65,16 @@ def power(cells: Cells, carrier: Carrier, rows: slice) -> FloatArray:
         return np.abs(cells.signal[rows])
     if carrier == "multiplicative":
         return cells.signal[rows] ** 2 + (0.0 if cells.signal_doubt is None else cells.signal_doubt[rows])
+    if carrier == "drive" and cells.crosstalk is not None:
+        return drive_band(cells, rows, 0)
     return amplitude(cells, carrier, rows) ** 2
+
+
+def drive_band(cells: Cells, rows: slice, offset: int) -> FloatArray:
+    """The covariance of channels i and i + `offset`, as (burst, i), if each has a drive of its own with unit noise."""
+    assert cells.crosstalk is not None
+    both = cells.crosstalk[: cells.channels - offset].multiply(cells.crosstalk[offset:])
+    return np.asarray(amplitude(cells, "drive", rows) ** 2 @ both.T)
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,12 @@ class Model:
     """Those of the private terms, then those of the columns."""
     profiles: Mapping[Carrier, FloatArray] = field(default_factory=dict)
     stationary: Mapping[Carrier, Stationary] = field(default_factory=dict)
+    leaking_drives: float = 0.0
+    """The variance of the private drive noise whose crosstalk is subtracted from the data."""
+
+    @property
+    def subtracts(self) -> bool:
+        return bool(self.stationary or self.leaking_drives)
 
     @property
     def shared(self) -> FloatArray:
@@ -138,12 +154,20 @@ class Model:
         for index, column in enumerate(self.columns):
             weights = 1.0 if column.loadings is None else column.loadings
             np.multiply(amplitude(cells, column.carrier, rows), weights, out=loadings[:, index])
+            if column.carrier == "drive" and cells.crosstalk is not None:
+                loadings[:, index] = np.asarray(loadings[:, index] @ cells.crosstalk.T)
         return loadings
 
-    def stationary_times(self, cells: Cells, rows: slice, vectors: FloatArray) -> FloatArray:
-        """The neighbours' covariance times vectors (burst, column, channel)."""
+    def subtracted_times(self, cells: Cells, rows: slice, vectors: FloatArray) -> FloatArray:
+        """The covariance of neighbours and of leaking drives, times vectors (burst, column, channel)."""
         total = np.zeros_like(vectors)
         for carrier, part in self.stationary.items() if vectors.size else ():
             scale = (amplitude(cells, carrier, rows) * cells.usable[rows])[:, None]
             total += scale * part.times(scale * vectors)
+        if self.leaking_drives and cells.crosstalk is not None and vectors.size:
+            usable, flat = cells.usable[rows, None], (-1, cells.channels)
+            at_drives = ((usable * vectors).reshape(flat) @ cells.crosstalk).reshape(vectors.shape)
+            at_drives *= amplitude(cells, "drive", rows)[:, None] ** 2
+            whole = (at_drives.reshape(flat) @ cells.crosstalk.T).reshape(vectors.shape)
+            total += self.leaking_drives * usable * (whole - drive_band(cells, rows, 0)[:, None] * vectors)
         return total

@@ -1,6 +1,7 @@
 """Each channel's curve from drive to signal: the simplest that the data allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.response import Linear, Table
 
-_MOST_TERMS = 10
+_USUAL_TERMS, _MOST_TERMS = 10, 32
 _TERM_COST = 10.0  # in χ²: what a further term must gain
 _SAMPLED_CHANNELS, _BLOCK_CHANNELS = 256, 1 << 14
 _COMMON_POINTS, _OWN_POINTS = 65, 33
@@ -23,18 +24,27 @@ _COMMON_POINTS, _OWN_POINTS = 65, 33
 class Response:
     path: NoiseModel
     """Only its feeds, response, gain, crosstalk and span are set."""
-    drives: int
+    miss: float
+    """How far the curves are off the measured means beyond their noise: the rms, over the largest signal."""
 
     def drive_of(self, cells: Cells) -> FloatArray:
         """Each channel's drive in each lit burst."""
         drive = np.array([burst.drive for burst in cells.bursts if not burst.is_dark], np.float64)
         return drive if self.path.feeds is None else drive[:, self.path.feeds]
 
-    def slope(self, cells: Cells) -> FloatArray:
+    def added_to(self, cells: Cells) -> Cells:
+        """The cells with what drive noise goes through: the slope, and the crosstalk."""
         slope = np.zeros_like(cells.signal)
         for row, drive in zip(np.flatnonzero(~cells.is_dark), self.drive_of(cells), strict=True):
             slope[row] = self.path.response.slope(drive) * (1.0 if self.path.gain is None else self.path.gain)
-        return slope
+        if (leaks := self.path.crosstalk) is None:
+            return replace(cells, slope=slope, crosstalk=None)
+        from scipy.sparse import csr_array, diags_array
+
+        matrix: Any = leaks
+        if not leaks.ndim:
+            matrix = diags_array([float(leaks), 1.0, float(leaks)], offsets=(-1, 0, 1), shape=(cells.channels,) * 2)
+        return replace(cells, slope=slope, crosstalk=csr_array(matrix))
 
 
 def fit_response(fit: Fit) -> Response | None:
@@ -60,7 +70,9 @@ def fit_response(fit: Fit) -> Response | None:
     sample = np.arange(first, min(first + _SAMPLED_CHANNELS, cells.channels))
     ordered = np.sort(np.where(usable[:, sample], drive[:, feeds[sample]], np.inf), axis=0)
     levels = int(np.median(1 + (np.isfinite(ordered[1:]) & (ordered[1:] != ordered[:-1])).sum(axis=0)))
-    richest = polynomials(sample, min(_MOST_TERMS, levels, max(2, len(drive) - 2)))
+    # Between even levels, a polynomial of more than about 2√levels terms swings.
+    most = int(np.clip(2 * np.sqrt(levels), _USUAL_TERMS, _MOST_TERMS))
+    richest = polynomials(sample, min(most, levels, max(2, len(drive) - 2)))
 
     crosstalk = None
     if np.ptp(drive, axis=1).any() and cells.channels > 1:
@@ -102,14 +114,22 @@ def fit_response(fit: Fit) -> Response | None:
         seen = total > 0
         gain = seen * shrunk(gain, private / np.where(seen, total, 1.0) ** 2, seen) if seen.any() else gain
     in_order = drive.shape[1] == cells.channels and np.array_equal(feeds, np.arange(cells.channels))
-    path = NoiseModel(feeds=None if in_order else feeds, response=curve, gain=gain, crosstalk=crosstalk)
+    idle = drive.shape[1] - 1 - int(feeds.max())
+    path = NoiseModel(
+        feeds=None if in_order else feeds, idle_drives=idle, response=curve, gain=gain, crosstalk=crosstalk
+    )
     ends = np.clip(curve.branch(), lowest, highest)
     reach = curve(ends) * (1.0 if gain is None else gain) * usable.any(axis=0)
-    return Response(path.replace(span=path.span_within(reach)), drive.shape[1])
+    residual = signal[:, sample] - (curve(own_drive) * (1.0 if gain is None else gain))[:, sample]
+    counted = usable[:, sample]
+    squares, noise = np.sum(residual**2, where=counted), np.sum(1 / weight[:, sample][counted])
+    miss = np.sqrt(max(squares - 3 * noise, 0.0) / counted.sum()) / np.abs(signal[:, sample]).max()
+    return Response(path.replace(span=path.span_within(reach)), float(miss))
 
 
 def _table(coefficients: FloatArray, lowest: FloatArray, highest: FloatArray, points: int, *, common: bool) -> Table:
     """The polynomials over the drives at which they were measured, or their common shape with a peak of 1."""
+    points = 1 + (points - 1) * (1 if coefficients.shape[1] <= _USUAL_TERMS else 4)
     drive = np.linspace(lowest.min(), highest.max(), points)
     basis = polynomial_basis(drive, coefficients.shape[1])
     if common:

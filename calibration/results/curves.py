@@ -4,7 +4,7 @@ import numpy as np
 
 from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.levels import Levels
-from hwnoise.core.evidence import Correlation, Evidence, ResponsePoints, Timing, VarianceCurve
+from hwnoise.core.evidence import Correlation, Evidence, ResponsePoints, Timing, VarianceCurve, is_swept_by_ratio
 
 _MATRIX_CHANNELS, _CURVE_CHANNELS, _CURVE_PATTERNS, _FREQUENCIES = 64, 6, 200, 400
 
@@ -12,6 +12,8 @@ _MATRIX_CHANNELS, _CURVE_CHANNELS, _CURVE_PATTERNS, _FREQUENCIES = 64, 6, 200, 4
 def evidence_of(analysis: Analysis, levels: Levels) -> Evidence:
     fit, screened = analysis.fit, analysis.screened
     cells, size = fit.cells, np.abs(fit.cells.signal)
+    if is_swept_by_ratio(size.mean(axis=1)):
+        levels = Levels(cells, cells.usable, by_ratio=True)
     variance = VarianceCurve(
         signal=levels.mean(size),
         measured=levels.mean(cells.variance),

@@ -11,6 +11,7 @@ from hwnoise.calibration.levels import Levels
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.slow import drift_problem, hum_problem
 from hwnoise.calibration.screening.resolution import quantization_problem
+from hwnoise.calibration.structure.search import most_columns
 from hwnoise.calibration.wording import listed, percent
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
@@ -32,7 +33,7 @@ def diagnose(
         _no_dark(estimates),
         _not_identifiable(estimates),
         _weak_data(estimates),
-        _not_repeatable(spreads) or _poor_fit(estimates, levels),
+        _not_repeatable(spreads) or _too_many_sources(analysis.fit) or _poor_fit(estimates, levels),
     ]
     return [*analysis.screened.problems, *filter(None, found)]
 
@@ -123,6 +124,17 @@ def _not_repeatable(spreads: dict[str, RunSpread]) -> Problem | None:
     )
 
 
+def _too_many_sources(fit: Fit) -> Problem | None:
+    learnt = sum(column.kind != "all" and column.carrier != "drive" for column in fit.model.columns)
+    if not learnt or len(fit.model.columns) < most_columns(int(fit.cells.live.sum())):
+        return None
+    return Problem(
+        code="poor_fit",
+        message=f"The model is full with {learnt} shared sources. Any further ones are counted as uncorrelated noise. "
+        "Calibrate fewer channels at a time, and give the grid if they are pixels.",
+    )
+
+
 def _opposed(fit: Fit, inflation: FloatArray) -> Problem | None:
     """Two channels are too few for a mode. If they move against each other, a correlated term pulls below zero."""
     if fit.cells.live.sum() != 2:
@@ -141,7 +153,7 @@ def _opposed(fit: Fit, inflation: FloatArray) -> Problem | None:
 def _poor_fit(estimates: Estimates, levels: Levels) -> Problem | None:
     fit, behaviour = estimates.analysis.fit, estimates.analysis.behaviour
     # Fitted loadings and neighbours leave errors of their own in each burst.
-    inflation = behaviour.inflation * (1 + 4 * fit.model.gain_variance) * (3.0 if fit.model.stationary else 1.0)
+    inflation = behaviour.inflation * (1 + 4 * fit.model.gain_variance) * (3.0 if fit.model.subtracts else 1.0)
     inflation[list(behaviour.drifts)] *= 2  # the memory of a drift is only roughly known
     misfit = worst_misfit(fit, levels, inflation)
     if misfit is None:

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.wording import channel_list, percent
 from hwnoise.core.noise import NoiseModel
 from hwnoise.core.response import Table
 from hwnoise.core.structure import Groups, Mode, Neighbours
 
-_MOST_NAMED = 8
+_MOST_NAMED, _NOTABLE_MISS = 8, 0.01
 
 
-def findings_of(noise: NoiseModel, cells: Cells, *, has_drive: bool) -> list[str]:
+def findings_of(noise: NoiseModel, cells: Cells, response: Response | None) -> list[str]:
     found = list(_profiles(noise))
     for part in noise.structure:
         kind = "multiplicative" if part.follows_signal else "additive"
@@ -28,7 +29,15 @@ def findings_of(noise: NoiseModel, cells: Cells, *, has_drive: bool) -> list[str
                 found.append(
                     f"Neighbours on the {where}, up to {reach} apart, share {kind} noise (D = {part.intensity:.2g})."
                 )
-    return found + list(_response(noise)) if has_drive else found
+    if response is None:
+        return found
+    found += _response(noise)
+    if response.miss > _NOTABLE_MISS:
+        found.append(
+            f"The response misses the measured means by {percent(response.miss)} of the largest signal (rms), and so "
+            "will the twin and a run. Measure more levels, or a narrower range of drive, on a steady source."
+        )
+    return found
 
 
 def _profiles(noise: NoiseModel) -> Iterator[str]:

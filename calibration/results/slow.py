@@ -72,5 +72,5 @@ def _frequency(cycles_per_reading: float, interval_s: float | None, resolution: 
             # The mains are within 0.2% of their nominal frequency. Sampled very slowly, they could land anywhere.
             if cycles < 5 and abs(abs(cycles - round(cycles)) - cycles_per_reading) < resolution + 0.002 * cycles:
                 origin = f"{mains_hz} Hz mains" if harmonic == 1 else f"harmonic {harmonic} of {mains_hz} Hz mains"
-                return f"{cycles_per_reading / interval_s:.3g} Hz, {'an alias of ' * (cycles > 0.5)}{origin}"
+                return f"{cycles_per_reading / interval_s:.3g} Hz {'aliased ' * (cycles > 0.5)}from {origin}"
     return f"{cycles_per_reading / interval_s:.3g} Hz"

@@ -214,7 +214,7 @@ def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None
     response = fit_response(fit)
     if response is None:
         return fit, None
-    return replace(fit, cells=replace(fit.cells, slope=response.slope(fit.cells))), response
+    return replace(fit, cells=response.added_to(fit.cells)), response
 
 
 def _spare(burst: Burst) -> int:

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
-from hwnoise.calibration.fit.model import Carrier, Model, Stationary, amplitude
+from hwnoise.calibration.fit.model import Carrier, Model, Stationary, amplitude, drive_band
 from hwnoise.calibration.structure.modes import CARRIERS
 from hwnoise.core.arrays import FloatArray
 
 _SAMPLE_VALUES, _PATCH_CHANNELS = 1 << 20, 1 << 14
-_LINE_REACH, _GRID_REACH = 128, 8
+_LINE_REACH, _GRID_REACH, _LEAK_REACH = 128, 8, 8
 _SIGMAS = 4.0
 
 
@@ -50,6 +50,7 @@ class Offsets:
             return np.asarray(transformed.real**2 + transformed.imag**2)
 
         excess = information = np.zeros(1)
+        leaked = np.zeros((len(CARRIERS), min(_LEAK_REACH, extent[1]) if model.leaking_drives else 0))
         for rows in model.chunks(cells):
             inverse = Inverse(cells, model, rows)
             amplitudes = np.array([amplitude(cells, carrier, rows)[:, patch] for carrier in CARRIERS])
@@ -57,30 +58,28 @@ class Offsets:
             # With z = Σ⁻¹r and O the covariance already fitted, E[zz'] = Σ⁻¹ + Σ⁻¹OΣ⁻¹.
             # Its low-rank part is leak' partner.
             partner = -filters
-            if model.stationary:
-                spread = model.stationary_times(cells, rows, inverse.filters)
+            if model.subtracts:
+                spread = model.subtracted_times(cells, rows, inverse.filters)
                 partner = partner - 2 * weight[:, None] * spread[..., patch] + spread @ inverse.filters.mT @ leak
-            taken = np.minimum(cells.repeats[rows], shots)
-            # The jitter is in the model but not in single readings, so it must be negligible.
-            real = (cells.jitter[rows] * inverse.weight).mean(axis=1) < 1e-3
-            dof = real * taken * cells.dof[rows] / cells.repeats[rows]
+            dof = inverse.dof_of_first(shots)
             low_rank = (spectra(amplitudes[:, :, None] * leak) * spectra(amplitudes[:, :, None] * partner).conj()).real
             excess = excess - np.einsum("b,hbkij->hij", dof, low_rank)
+            for offset in range(1, leaked.shape[1] + 1):
+                images = (amplitudes * weight).reshape(*amplitudes.shape[:2], height, width)
+                band = drive_band(cells, rows, offset)[:, patch.reshape(height, width)[:, :-offset]]
+                products = np.einsum("b,hbij,hbij,bij->h", dof, images[..., :-offset], images[..., offset:], band)
+                leaked[:, offset - 1] += model.leaking_drives * products
             pairs = amplitudes[:, None] * amplitudes * weight
             information = information + np.einsum("b,hgbij->hgij", dof, power(pairs))
-            for local, index in enumerate(range(len(cells.bursts))[rows]):
-                if not real[local]:
-                    continue
-                deviations = cells.bursts[index].take(patch, shots) - cells.mean[index, patch]
-                whitened = (
-                    np.where(weight[local] > 0, deviations, 0.0) * weight[local]
-                    - fit.series[index][:shots] @ leak[local]
-                )
+            for local in np.flatnonzero(dof).tolist():
+                whitened = inverse.whitened(local, fit.series[rows][local], patch, shots)
                 excess = excess + power(amplitudes[:, local, None] * whitened).sum(axis=1)
 
         down, across = np.ix_(*(np.arange(-more, more + 1) for more in extent))
         self._centre = extent
         self._score = fft.irfft2(excess, padded)[..., down, across]
+        for side in (-1, 1):
+            self._score[:, extent[0], extent[1] + side * np.arange(1, leaked.shape[1] + 1)] -= leaked
         self._information = fft.irfft2(information, padded)[..., down, across]
         self._score[(..., *extent)] = self._information[(..., *extent)] = 0.0
         offsets = np.abs(np.indices(self._score.shape[1:]) - np.reshape(extent, (2, 1, 1)))

@@ -5,17 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.cells import Cells
-from hwnoise.calibration.fit.likelihood import Fit, evaluate, refined, scoring_step
+from hwnoise.calibration.fit.likelihood import Fit, evaluate, maximize, refined, scoring_step
 from hwnoise.calibration.fit.model import Column, Model
 from hwnoise.calibration.response.curves import Response
+from hwnoise.calibration.structure.cliques import find_cliques
 from hwnoise.calibration.structure.groups import as_groups
 from hwnoise.calibration.structure.modes import CARRIERS, Candidate, LoadingStep, faint_columns, find_modes
 from hwnoise.calibration.structure.neighbours import Offsets
 from hwnoise.calibration.structure.profiles import uneven_term, with_updated_profiles
 
-_MOST_COLUMNS, _MOST_LOADINGS = 72, 1 << 22
+_MOST_COLUMNS, _MOST_LOADINGS = 136, 1 << 22
 _MOST_ROUNDS, _MOST_STEPS = 8, 25
 _MOST_SHARED_DRIVES, _MOST_DRIVE_LOADINGS = 32, 1 << 15
+
+
+def most_columns(channels: int) -> int:
+    """How many shared sources a fit has room for."""
+    return min(_MOST_COLUMNS, _MOST_LOADINGS // channels + 2)
 
 
 def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) -> Fit:
@@ -39,7 +45,11 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
     if trial.peak < fit.peak + needed:
         return fit
     trial = refined(trial)
-    return trial if trial.peak > fit.peak + needed else fit
+    if trial.peak <= fit.peak + needed:
+        return fit
+    if fit.cells.crosstalk is not None and (index := model.private_index("drive")) is not None:
+        trial = maximize(fit.cells, replace(trial.model, leaking_drives=trial.model.variance_at(index)))
+    return trial
 
 
 class Search:
@@ -72,9 +82,12 @@ class Search:
         model = fit.model
         offsets = Offsets(fit, self._grid, self._inflation)
         carrier, chi_square = offsets.evidence() or (None, 0.0)
-        room = min(_MOST_COLUMNS, _MOST_LOADINGS // channels + 2, channels // 2 + 2) - len(model.columns)
+        room = min(most_columns(channels), channels // 2 + 2) - len(model.columns)
         modes = find_modes(fit, self._inflation * self._blur(fit), room) if room > 0 else []
-        if carrier and modes and (grouped := self._as_groups_if_better(fit, modes, chi_square)):
+        cliques = find_cliques(fit, self._inflation)[: max(room, 0)]
+        if grouped := self._with_groups_if_better(fit, cliques, chi_square):
+            return grouped
+        if carrier and modes and (grouped := self._with_groups_if_better(fit, _groups_in(fit, modes), chi_square)):
             return grouped
         # A mode spends a parameter on each channel, so it must explain more than the neighbours do.
         modes = [
@@ -84,13 +97,8 @@ class Search:
             return _with_modes(model, modes)
         return None if carrier is None else offsets.updated(model, carrier)
 
-    def _as_groups_if_better(self, fit: Fit, modes: list[Candidate], neighbours_chi_square: float) -> Model | None:
+    def _with_groups_if_better(self, fit: Fit, groups: list[Column], neighbours_chi_square: float) -> Model | None:
         """Groups of adjacent channels look like neighbours on average. The score test tells which they are."""
-        known = set(fit.model.columns)
-        split = as_groups(_with_modes(fit.model, modes), modes[0].column.carrier, fit.cells.live)
-        groups = [
-            column for column in (split.columns if split else ()) if column.kind == "group" and column not in known
-        ]
         if not groups:
             return None
         trial = evaluate(fit.cells, fit.model.with_columns(groups, [0.0] * len(groups)))
@@ -148,6 +156,12 @@ class Search:
             if model.stationary:
                 model = Offsets(fit, self._grid, self._inflation).updated(model)
         return fit
+
+
+def _groups_in(fit: Fit, modes: list[Candidate]) -> list[Column]:
+    known = set(fit.model.columns)
+    split = as_groups(_with_modes(fit.model, modes), modes[0].column.carrier, fit.cells.live)
+    return [column for column in (split.columns if split else ()) if column.kind == "group" and column not in known]
 
 
 def _with_modes(model: Model, modes: list[Candidate]) -> Model:

@@ -16,7 +16,12 @@ Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.Gene
 
 
 def real_array(values: ArrayLike, name: str, axes: Sequence[str] | None = None) -> NDArray[Any]:
-    """`values` as a non-empty array of real numbers with the given axes, in its own type and without a copy."""
+    """`values` as a non-empty array of real numbers with the given axes, in its own type and without a copy.
+
+    Masked values become NaN.
+    """
+    if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        values = np.where(values.mask, np.nan, values)
     try:
         array = np.asarray(values)
     except ValueError as error:

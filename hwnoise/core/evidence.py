@@ -1,6 +1,15 @@
 """What a calibration keeps of its recordings, so that a report needs only the calibration."""
 
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.settings import Floats, Integers, Settings
+
+
+def is_swept_by_ratio(signals: FloatArray) -> bool:
+    """Whether most signals are far below the largest, as in a sweep in decibels."""
+    lit = signals[signals > 0]
+    return bool(lit.size >= 4 and np.median(lit) < lit.max() / 8)
 
 
 class VarianceCurve(Settings):

@@ -58,6 +58,8 @@ class NoiseModel(Settings):
 
     feeds: Integers | None = None
     """The drive of each channel. None: drive i feeds channel i."""
+    idle_drives: Annotated[int, Field(ge=0, le=MOST_CHANNELS)] = 0
+    """How many more drives follow the last one that feeds a channel."""
     drive_noise: NonNegative = 0.0
     """D of each drive's own noise, in drive units."""
     response: Response = Field(default_factory=Linear)
@@ -80,6 +82,8 @@ class NoiseModel(Settings):
         for name in ("clip", "span"):
             if (ends := getattr(self, name)) and not ends[0] < ends[1]:
                 raise InputError(f"{name} must be (low, high) with low < high, not {ends}")
+        if self.idle_drives and self.feeds is None:
+            raise InputError("idle_drives needs feeds")
         if self.adc_bits and not self.clip:
             raise InputError("adc_bits needs clip, the range of the converter")
         for name in (*_PROFILES, "gain", "dark_offset"):

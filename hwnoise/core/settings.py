@@ -47,8 +47,13 @@ class Settings(BaseModel):
         where = ".".join(map(str, detail["loc"]))
         match detail["type"]:
             case "extra_forbidden":
-                close = difflib.get_close_matches(where.lower(), cls.model_fields, n=1)
-                hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(cls.model_fields)}"
+                close = [name for name in cls.model_fields if name.startswith(f"{where.lower()}_")]
+                close = close or difflib.get_close_matches(where.lower(), cls.model_fields, n=1)
+                hint = (
+                    f"did you mean {' or '.join(map(repr, close))}?"
+                    if close
+                    else f"the keys are {', '.join(cls.model_fields)}"
+                )
                 return f"unknown key {where!r}: {hint}"
             case "missing":
                 return f"{where} is missing, and has no default"

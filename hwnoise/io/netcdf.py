@@ -36,10 +36,16 @@ def write_recording(recording: Recording, path: PathLike, *, overwrite: bool = F
     create(path, vars(recording), recording.patterns, overwrite=overwrite)
 
 
+def check_name(path: PathLike) -> None:
+    if (suffix := Path(path).suffix).lower() in (".csv", ".txt", ".xlsx", ".mat", ".npy", ".npz", ".json"):
+        raise FileError(f"a recording is a netCDF file, not {suffix}: name it {Path(path).with_suffix('.nc')}")
+
+
 def create(path: PathLike, fields: dict[str, Any], finished: int, *, overwrite: bool) -> None:
     """Write the fields of a `Recording` at their full size, so that a small disk fails now, not hours into a run."""
     import h5netcdf
 
+    check_name(path)
     if not overwrite and Path(path).exists():
         raise FileError(f"{path} exists: choose another name, or ask to resume or overwrite it")
     patterns, repeats, _ = fields["readings"].shape

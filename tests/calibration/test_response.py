@@ -109,3 +109,25 @@ def test_a_dozen_drives_each_share_their_noise_with_several_channels():
     cal, _ = calibrated(36, feeds=np.arange(36) % 12, response=hn.MachZehnder(), drive_noise=2e-5)
     assert cal.noise.drive_noise == pytest.approx(2e-5, rel=0.05)
     assert not cal.noise.structure
+
+
+@pytest.mark.parametrize("feeds", [None, np.arange(48) % 4])
+def test_drive_noise_that_crosstalk_spreads_is_not_taken_for_neighbours(feeds):
+    cal, _ = calibrated(48, response="saturating", drive_noise=2e-5, crosstalk=0.05, feeds=feeds)
+    assert cal.noise.drive_noise == pytest.approx(2e-5, rel=0.1)
+    assert cal.noise.additive_uncorrelated == pytest.approx(1e-5, rel=0.04)
+    assert not cal.noise.structure
+
+
+def test_the_twin_keeps_drives_that_feed_nothing():
+    cal, _ = calibrated(3, feeds=[4, 0, 2], idle_drives=3, drive_noise=2e-5)
+    assert cal.emulator().measure(np.ones((1, 8))).shape == (1, 1, 3)
+
+
+def test_several_fringes_need_many_levels_and_say_so():
+    drive = np.linspace(0, 1, 401)
+    device = hn.Emulator(4, QUIET.replace(response=hn.Table(drive=drive, signal=np.sin(9 * drive) ** 2)), rng=0)
+    assert "misses the measured means" in hn.calibrate(hn.acquire(device)).findings[-1]
+    cal = hn.calibrate(hn.acquire(device, np.linspace(0, 1, 80), repeats=50))
+    assert not any("misses" in finding for finding in cal.findings)
+    np.testing.assert_allclose(cal.noise.signal(np.tile(drive, (4, 1)).T)[:, 0], np.sin(9 * drive) ** 2, atol=0.015)

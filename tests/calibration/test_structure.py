@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import structure
-from synthetic import Structure, recording, structures
+from synthetic import TYPICAL, Structure, recording, structures
 
 import hwnoise as hn
 
@@ -77,3 +77,17 @@ def test_uneven_pixels_keep_their_mean_and_a_hot_one_its_value():
 def test_far_more_channels_than_shots_fake_no_modes():
     rng = np.random.default_rng(0)
     assert not hn.calibrate(recording(rng, rng.random((4, 60_000)), 12, (1e-4, 2e-5, 1e-3, 2e-3, 0))).findings
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_small_groups_among_many_channels(size):
+    rng = np.random.default_rng(size)
+    labels = rng.permutation(np.arange(120) // size)
+
+    def sources(rng, x, repeats):
+        return 0.012 * rng.standard_normal((len(x), repeats, labels.max() + 1))[..., labels]
+
+    cal = hn.calibrate(recording(rng, rng.random((10, 120)), 400, extra=sources))
+    (groups,) = cal.noise.structure
+    np.testing.assert_array_equal(groups.labels[:, None] == groups.labels, labels[:, None] == labels)
+    assert cal.noise.additive_uncorrelated == pytest.approx(TYPICAL[0], rel=0.05)

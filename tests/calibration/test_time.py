@@ -92,7 +92,7 @@ def test_the_best_averaging_time_is_where_drift_takes_over():
     assert timing.best_averaging_s == timing.best_averaging_readings / 2
 
 
-@pytest.mark.parametrize(("interval_s", "words"), [(1e-3, "50 Hz mains"), (0.013, "an alias of 50 Hz mains")])
+@pytest.mark.parametrize(("interval_s", "words"), [(1e-3, "50 Hz mains"), (0.013, "aliased from 50 Hz mains")])
 def test_mains_hum_is_named(interval_s, words):
     def hum(rng, x, repeats):
         return 0.01 * np.sin(2 * np.pi * 50 * interval_s * np.arange(repeats)[:, None] + 7 * rng.random((len(x), 1, 1)))
@@ -113,3 +113,15 @@ def test_steps_across_gaps_are_not_taken_for_fast_noise():
     assert cal.splits["additive_correlated"].slow == pytest.approx(4.5e-4, rel=0.3)
     flat = cal.timing.allan_deviation_of_mean * np.sqrt(cal.timing.averaged_readings)
     np.testing.assert_allclose(flat, flat[0], rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slow_common_mode_stays_beside_channels_that_drift_a_little(seed):
+    drift = {
+        "additive_uncorrelated": hn.Drift(wanders=[hn.Wander(fraction=0.6, memory_readings=4)]),
+        "multiplicative_correlated": hn.Drift(wanders=[hn.Wander(fraction=0.99, memory_readings=400)]),
+    }
+    noise = hn.NoiseModel(additive_uncorrelated=1e-4, multiplicative_correlated=3e-3, drift=drift)
+    cal = hn.calibrate(hn.acquire(hn.Emulator(24, noise, rng=seed), [0.3, 0.6, 0.8, 1.0], repeats=1000))
+    assert cal.estimates["multiplicative_correlated"].value > 3e-4
+    assert cal.estimates["multiplicative_uncorrelated"].value < 2e-5

@@ -102,3 +102,8 @@ def test_an_estimate_is_rounded_to_its_uncertainty(estimate, text):
 def test_a_bad_recording_names_its_cause(readings, labels, cause):
     with pytest.raises(hn.InputError, match=cause):
         hn.Recording(readings, **labels)
+
+
+def test_masked_readings_are_missing():
+    readings = np.ma.masked_greater(np.arange(6).reshape(1, 3, 2), 4)
+    np.testing.assert_array_equal(hn.Recording(readings).readings.ravel(), [0, 1, 2, 3, 4, np.nan])

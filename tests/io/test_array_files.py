@@ -257,3 +257,8 @@ def test_our_own_formats_load_no_table_library(tmp_path):
     np.savez(tmp_path / "b.npz", readings=2 * VALUES)
     script = "import sys, hwnoise; hwnoise.read_recording('.'); print({'pandas', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+def test_one_pattern_of_one_channel(tmp_path):
+    np.savez(tmp_path / "one.npz", readings=np.arange(50.0).reshape(1, 50, 1))
+    assert hn.read_recording(tmp_path / "one.npz").readings.shape == (1, 50, 1)

@@ -5,8 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import hwnoise as hn
+from hwnoise.report.calibration import plots
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "@cmd", r"$\frac$", *(f"pd{index}" for index in range(4, 16))]
 DRIFT = hn.Drift(wanders=[hn.Wander(fraction=0.7, memory_readings=8)])
@@ -133,3 +135,10 @@ def test_the_fit_bends_between_few_levels():
         cal = hn.calibrate(hn.acquire(device, patterns=[[0.1], [0.3], [1.0]], repeats=2000))
     (fit,) = [line for line in plots.variance(cal, Figure().subplots()).lines if line.get_label() == "fit"]
     assert np.interp(0.65, *fit.get_data()) == pytest.approx(2e-3 * 0.65**2, rel=0.1)
+
+
+def test_a_sweep_in_decibels_keeps_each_level():
+    device = hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=1e-10, multiplicative_uncorrelated=1e-4), rng=0)
+    cal = hn.calibrate(hn.acquire(device, np.geomspace(1e-3, 1, 7)))
+    assert cal.evidence.variance.signal[1:] == pytest.approx(np.geomspace(1e-3, 1, 7), rel=0.01)
+    assert plots.variance(cal, Figure().subplots()).get_xscale() == "log"

@@ -60,12 +60,13 @@ def command(
 
 def _check_target(out: Path, bench: Path, resume: bool, overwrite: bool) -> None:
     """Refuses what can be known to fail before any output is switched on."""
+    from hwnoise.io.netcdf import check_name
+
     if resume and overwrite:
         raise InputError("--resume keeps the recording and --overwrite replaces it: choose one")
     if out.is_dir() or out.resolve() == bench.resolve():
         raise FileError(f"{out} is {'a folder' if out.is_dir() else 'the bench file'}: name a recording, like run.nc")
-    if out.suffix.lower() in (".csv", ".txt", ".xlsx", ".mat", ".npy", ".npz", ".json"):
-        raise FileError(f"a recording is a netCDF file, not {out.suffix}: name it {out.with_suffix('.nc')}")
+    check_name(out)
     if out.exists() and not (resume or overwrite):
         raise FileError(f"{out} exists: choose another name, or add --resume or --overwrite")
 

@@ -184,7 +184,7 @@ def _choose(arrays: list[Variable], asked: str | None, notes: list[str]) -> list
     largest = max(one.size for one in pool)
     longest = max(max(one.shape) for one in pool)
     # A vector as long as an axis of the array labels that axis; a far smaller one is a setting.
-    sides = {side for one in pool if one.size == largest and not one.is_vector for side in one.shape}
+    sides = {side for one in pool if one.size == largest and not one.is_vector for side in one.shape} - {largest}
     rivals = [
         one for one in pool if (10 * one.size > largest or 10 * max(one.shape) > longest) and one.size not in sides
     ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.estimate import Z_95
+from hwnoise.core.evidence import is_swept_by_ratio
 from hwnoise.core.response import Table
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ def variance(cal: Calibration, ax: "Axes") -> "Axes":
     curve, saturated = cal.evidence.variance, cal.evidence.saturated
     assert curve is not None
     ax.plot(curve.signal, curve.measured, "o", markersize=4, label="measured")
-    x = np.linspace(0, curve.signal.max(), 50)
+    by_ratio, lit = is_swept_by_ratio(curve.signal), curve.signal[curve.signal > 0]
+    x = np.geomspace(lit.min(), lit.max(), 50) if by_ratio else np.linspace(0, curve.signal.max(), 50)
     parts = {
         name: (estimate, estimate.value * shape)
         for name, shape in (("additive", 2 + 0 * x), ("shot", x), ("multiplicative", 2 * x**2))
@@ -41,6 +43,10 @@ def variance(cal: Calibration, ax: "Axes") -> "Axes":
         ax.plot(saturated.signal, saturated.measured, "x", color=GREY, label="saturated, left out")
     ax.set(xlabel=_label(cal, "signal above dark"), ylabel=_label(cal, "variance", "²"))
     ax.ticklabel_format(scilimits=(-2, 4))
+    if by_ratio:
+        ax.set(
+            xscale="log", yscale="log", xlim=(x[0] / 2, None), ylim=(curve.measured[curve.signal > 0].min() / 10, None)
+        )
     ax.legend()
     return ax
 
@@ -53,6 +59,8 @@ def residuals(cal: Calibration, ax: "Axes") -> "Axes":
         ax.errorbar(curve.signal, curve.measured / curve.fitted, Z_95 * curve.relative_error, fmt="o", markersize=4)
     ax.set(xlabel=_label(cal, "signal above dark"), ylabel="measured / fitted variance")
     ax.ticklabel_format(scilimits=(-2, 4))
+    if is_swept_by_ratio(curve.signal):
+        ax.set_xscale("log", nonpositive="mask")
     return ax
 
 
