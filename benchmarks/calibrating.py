@@ -52,6 +52,7 @@ def beside_allantools():
 
 def growth(*shape):
     recording = recorded(*shape, dtype=np.float32)
+    hn.calibrate(recorded(*shape[:2], 100, dtype=np.float32))  # compiles for float32
     start = time.perf_counter()
     cal = hn.calibrate(recording)
     seconds = time.perf_counter() - start

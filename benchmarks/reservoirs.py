@@ -1,7 +1,7 @@
 """Running a reservoir with all four noises, beside reservoirpy. Usage: reservoirs.py [SCALE of the steps]
 
-reservoirpy has no such noise, so it runs without any. It has no way to run several settings either: its time for them
-is that of one run, multiplied.
+reservoirpy has no such noise, so it runs without any. It has no way to run several settings either, so it runs them
+one after the other. Its slow numpy back end is timed on one, and multiplied.
 """
 
 import sys
@@ -30,21 +30,23 @@ CASES = [
 ]
 
 
-def peer_seconds(esn, series):
+def peer_seconds(esn, series, settings):
     """With numpy, then with JAX, on the same float32 weights."""
     sparse = scipy.sparse.issparse(esn.weights)
     weights = esn.weights.T.tocsr() if sparse else np.ascontiguousarray(esn.weights.T)
     for_jax = jax.experimental.sparse.BCOO.from_scipy_sparse(weights) if sparse else jax.numpy.asarray(weights)
     for nodes, matrix in ((reservoirpy.nodes, weights), (reservoirpy.jax.nodes, for_jax)):
         node = nodes.Reservoir(esn.neurons, W=matrix, Win=esn.input_weights.T, bias=0.0, lr=esn.leak, dtype=np.float32)
-        yield best_seconds(lambda node=node: np.asarray(node.run(series[:, None])), 2)
+        runs = 1 if nodes is reservoirpy.nodes else settings
+        seconds = best_seconds(lambda n=node, runs=runs: [np.asarray(n.run(series[:, None])) for _ in range(runs)], 2)
+        yield seconds * settings / runs
 
 
 def compare(name, neurons, steps, settings, options):
     esn, series = hn.EchoStateNetwork(neurons, rng=0, **options), mackey_glass(steps).astype(np.float32)
     noises = [hn.NoiseModel(**dict.fromkeys(KINDS, level)) for level in np.geomspace(1e-6, 1e-2, settings)]
     own = best_seconds(lambda: esn.run(series, noises, rng=0), 2)
-    peers = [settings * seconds for seconds in peer_seconds(esn, series)]
+    peers = list(peer_seconds(esn, series, settings))
     return name, neurons, steps, own, *peers, min(peers) / own
 
 

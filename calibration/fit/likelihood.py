@@ -151,14 +151,12 @@ def evaluate(cells: Cells, model: Model, visit: Visitor | None = None) -> Fit:
         np.empty((bursts, terms, terms)),
     )
     precision, ratio = np.empty_like(cells.mean), np.ones(cells.mean.shape, np.float32)
-    all_series, deviance = [], 0.0
-    for rows in model.chunks(cells):
+    deviances = np.empty(bursts)
+
+    def fill(rows: slice) -> tuple[Inverse, list[FloatArray], FloatArray]:
         inverse = Inverse(cells, model, rows)
         weight, bases, filters, leak = inverse.weight, inverse.bases, inverse.filters, inverse.leak
         series, products = inverse.scatter_times(filters)
-        all_series += series
-        if visit:
-            visit(inverse, products)
         filtered, overlap = products @ filters.mT, filters @ inverse.loadings.mT
         shared_part = np.einsum("bkc,bkc->bc", leak, filters)
         explained = np.einsum("bkc,bkc->bc", leak, products)
@@ -180,9 +178,16 @@ def evaluate(cells: Cells, model: Model, visit: Visitor | None = None) -> Fit:
         block[:, private:, private:] = overlap * overlap.mT
 
         logs = np.einsum("bc,bc->b", np.log(inverse.diagonal), cells.usable[rows])
-        deviance += cells.dof[rows] @ (
-            logs + np.linalg.slogdet(inverse.capacitance)[1] + (scaled - explained).sum(axis=1)
-        )
+        deviances[rows] = logs + np.linalg.slogdet(inverse.capacitance)[1] + (scaled - explained).sum(axis=1)
+        return inverse, series, products
+
+    all_series = []
+    for inverse, series, products in model.map_chunks(fill, cells):
+        all_series += series
+        if visit:
+            visit(inverse, products)
+        del inverse, products  # for a camera, they would double the memory of the next chunk
+    deviance = float(cells.dof @ deviances)
     half = cells.dof[:, None] / 2
     scores = half * (observed - expected)
     return Fit(

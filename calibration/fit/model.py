@@ -5,15 +5,17 @@ neighbours is neither, so it is subtracted from the data instead, as is drive no
 `assembly` turns this into a `NoiseModel`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from hwnoise.calibration.cells import Cells
 from hwnoise.core.arrays import FloatArray
+from hwnoise.core.threads import split_over_threads
 
+Result = TypeVar("Result")
 Carrier = Literal["additive", "shot", "multiplicative", "drive"]
 _CHUNK_VALUES = 1 << 19
 
@@ -134,6 +136,17 @@ class Model:
         """Ranges of bursts that keep temporary arrays small, also with so many further vectors for each burst."""
         step = max(1, _CHUNK_VALUES // (cells.channels * (len(self.columns) + 2 + vectors)))
         return (slice(first, first + step) for first in range(0, len(cells.bursts), step))
+
+    def map_chunks(self, task: Callable[[slice], Result], cells: Cells, vectors: int = 0) -> Iterator[Result]:
+        """`task` on each of `chunks` in turn, with its bursts spread over threads."""
+        work = cells.bursts[-1].readings.size * (len(self.columns) + vectors) // 4
+        for chunk in self.chunks(cells, vectors):
+            rows = range(len(cells.bursts))[chunk]
+
+            def run(start: int, stop: int, first: int = rows.start) -> Result:
+                return task(slice(first + start, first + stop))
+
+            yield from split_over_threads(run, len(rows), work)
 
     def bases(self, cells: Cells, rows: slice) -> FloatArray:
         """The diagonal's derivatives, as (burst, private term, channel)."""

@@ -54,8 +54,8 @@ class _Gradient:
         # With far more channels than shots, each shot is a direction of its own, and the one of highest gain leads.
         largest *= 1.1 * (1 + rarest(cells.dof.sum()) * np.sqrt(min(fit.model.gain_variance, 0.05))) ** 2
         self.threshold = np.maximum((2 * root + largest + flutter) * (1 + 4 * fit.model.gain_variance), 0.05)
-        chunks = list(fit.model.chunks(cells))
-        self._kept = Inverse(cells, fit.model, chunks[0]) if len(chunks) == 1 else None
+        # Kept between products only where they are small.
+        self._inverses: dict[tuple[int, int], Inverse] | None = {} if len(list(fit.model.chunks(cells))) == 1 else None
 
     def _amplitudes(self, rows: slice) -> FloatArray:
         return np.array([amplitude(self._fit.cells, carrier, rows) for carrier in CARRIERS])
@@ -66,15 +66,17 @@ class _Gradient:
     def times(self, vectors: FloatArray, carriers: slice = slice(None)) -> FloatArray:
         """For vectors as (carrier, vector, channel)."""
         cells, model = self._fit.cells, self._fit.model
-        result = np.zeros_like(vectors)
-        for rows in model.chunks(cells, vectors.shape[0] * vectors.shape[1]):
-            whole = self._kept is not None and rows.start == 0 and rows.stop >= len(cells.bursts)
-            inverse = self._kept if whole and self._kept else Inverse(cells, model, rows)
+
+        def product(rows: slice) -> FloatArray:
+            kept, key = {} if self._inverses is None else self._inverses, (rows.start, rows.stop)
+            inverse = kept[key] = kept.get(key) or Inverse(cells, model, rows)
             factors = (self._amplitudes(rows) * self.scale[:, None])[carriers].swapaxes(0, 1)[:, :, None]
             whitened = inverse.times((factors * vectors).reshape(len(factors), -1, cells.channels))
             excess = inverse.times(inverse.scatter_times(whitened)[1]) - whitened
-            result += np.tensordot(cells.dof[rows], factors * excess.reshape(len(factors), *vectors.shape), 1)
-        return result - self._diagonal[carriers, None] * vectors
+            return np.tensordot(cells.dof[rows], factors * excess.reshape(len(factors), *vectors.shape), 1)
+
+        products = model.map_chunks(product, cells, vectors.shape[0] * vectors.shape[1])
+        return sum(products, -self._diagonal[carriers, None] * vectors)
 
     def eigenpairs(self, carriers: slice = slice(None), width: int | None = None) -> tuple[FloatArray, FloatArray]:
         """Values (carrier, vector) rise, with vectors (carrier, vector, channel). With a width, by block Lanczos."""

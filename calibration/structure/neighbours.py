@@ -49,9 +49,8 @@ class Offsets:
             transformed = spectra(values)
             return np.asarray(transformed.real**2 + transformed.imag**2)
 
-        excess = information = np.zeros(1)
-        leaked = np.zeros((len(CARRIERS), min(_LEAK_REACH, extent[1]) if model.leaking_drives else 0))
-        for rows in model.chunks(cells):
+        def sums(rows: slice) -> tuple[FloatArray, FloatArray, FloatArray]:
+            leaked = np.zeros((len(CARRIERS), min(_LEAK_REACH, extent[1]) if model.leaking_drives else 0))
             inverse = Inverse(cells, model, rows)
             amplitudes = np.array([amplitude(cells, carrier, rows)[:, patch] for carrier in CARRIERS])
             weight, leak, filters = inverse.weight[:, patch], inverse.leak[..., patch], inverse.filters[..., patch]
@@ -63,18 +62,22 @@ class Offsets:
                 partner = partner - 2 * weight[:, None] * spread[..., patch] + spread @ inverse.filters.mT @ leak
             dof = inverse.dof_of_first(shots)
             low_rank = (spectra(amplitudes[:, :, None] * leak) * spectra(amplitudes[:, :, None] * partner).conj()).real
-            excess = excess - np.einsum("b,hbkij->hij", dof, low_rank)
+            excess = -np.einsum("b,hbkij->hij", dof, low_rank)
             for offset in range(1, leaked.shape[1] + 1):
                 images = (amplitudes * weight).reshape(*amplitudes.shape[:2], height, width)
                 band = drive_band(cells, rows, offset)[:, patch.reshape(height, width)[:, :-offset]]
                 products = np.einsum("b,hbij,hbij,bij->h", dof, images[..., :-offset], images[..., offset:], band)
-                leaked[:, offset - 1] += model.leaking_drives * products
+                leaked[:, offset - 1] = model.leaking_drives * products
             pairs = amplitudes[:, None] * amplitudes * weight
-            information = information + np.einsum("b,hgbij->hgij", dof, power(pairs))
+            information = np.einsum("b,hgbij->hgij", dof, power(pairs))
             for local in np.flatnonzero(dof).tolist():
                 whitened = inverse.whitened(local, fit.series[rows][local], patch, shots)
                 excess = excess + power(amplitudes[:, local, None] * whitened).sum(axis=1)
+            return excess, information, leaked
 
+        excess, information, leaked = (
+            np.sum(parts, axis=0) for parts in zip(*model.map_chunks(sums, cells), strict=True)
+        )
         down, across = np.ix_(*(np.arange(-more, more + 1) for more in extent))
         self._centre = extent
         self._score = fft.irfft2(excess, padded)[..., down, across]

@@ -119,7 +119,8 @@ class Search:
     def with_profiles(self, fit: Fit) -> Fit:
         while carrier := uneven_term(fit, self._inflation * (1.5 if fit.model.stationary else 1.0)):
             profiles = {**fit.model.profiles, carrier: np.ones(fit.cells.channels)}
-            fit = self._polished(fit.cells, replace(fit.model, profiles=profiles))
+            model = replace(fit.model, profiles=profiles)
+            fit = self._polished(fit.cells, model, None if _mode_count(model) else replace(fit, model=model))
         return fit
 
     def _with_groups(self, fit: Fit) -> Fit:
@@ -141,12 +142,15 @@ class Search:
             fit = self.without(fit, faint)
         return fit
 
-    def _polished(self, cells: Cells, model: Model) -> Fit:
-        """Steps variances, loadings, profiles and neighbours together, with one pass over the readings a step."""
+    def _polished(self, cells: Cells, model: Model, known: Fit | None = None) -> Fit:
+        """Steps variances, loadings, profiles and neighbours together, with one pass over the readings a step.
+
+        A model without modes can spare its first pass, if its fit is `known`.
+        """
         previous = -np.inf
         for _ in range(_MOST_STEPS):
             loadings = LoadingStep(model, cells.channels)
-            fit = evaluate(cells, model, loadings.visit)
+            fit, known = known or evaluate(cells, model, loadings.visit), None
             if abs(fit.log_likelihood - previous) < 0.5 + 0.02 * cells.channels * (
                 len(model.profiles) + _mode_count(model)
             ):

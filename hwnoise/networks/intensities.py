@@ -94,6 +94,8 @@ class Burst:
 
 def _left_in_mean(readings: int, *drifts: Drift | None) -> float:
     """The share of its variance that a product of independent noises keeps in the mean of consecutive readings."""
+    if readings == 1:
+        return 1.0
     lags = np.arange(1, readings)
     correlation = np.prod([drift.correlation(lags) if drift else 0.0 * lags for drift in drifts], axis=0)
     return max(float(1 + 2 * (1 - lags / readings) @ correlation) / readings, 0.0)

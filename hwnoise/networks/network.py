@@ -56,6 +56,8 @@ class Network:
         """A copy, with parameters of this float type."""
         return Network(
             layer.with_parameters(*(array.astype(dtype) for array in layer.parameters.values()))
+            if layer.parameters
+            else layer
             for layer in self.layers
         )
 

@@ -13,7 +13,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise import NoiseModel
 from hwnoise.emulator.sources import new_key
 from hwnoise.networks.analog import AnalogStep, Passed
-from hwnoise.networks.blocks import map_blocks
+from hwnoise.networks.blocks import BLOCK_VALUES, map_blocks
 from hwnoise.networks.layers import Analog
 from hwnoise.networks.running.matching import model_for, require_same_conditions
 from hwnoise.networks.running.step import DeviceStep
@@ -30,13 +30,12 @@ class Physical(torch.nn.Module):
         if noise.span and range is None:
             raise InputError("a device has a span, so its module needs range=(low, high): the activations that fill it")
         self._steps: dict[tuple[Analog, int], Any] = {}
-        self._clipped: int | torch.Tensor = 0
-        self._values = 0
+        self._counts: dict[str, Any] = {"clipped": 0, "values": 0}  # a module's attributes are slow to set
 
     @property
     def clipped(self) -> float:
         """The fraction of all values so far that met an end of the span or of the detector's range."""
-        return float(self._clipped) / max(self._values, 1)
+        return float(self._counts["clipped"]) / max(int(self._counts["values"]), 1)
 
     def forward(self, activations: torch.Tensor) -> torch.Tensor:
         if not (isinstance(activations, torch.Tensor) and activations.is_floating_point()):
@@ -56,7 +55,8 @@ class Physical(torch.nn.Module):
         return outputs
 
     def _count(self, clipped: int | torch.Tensor, rows: torch.Tensor) -> None:
-        self._clipped, self._values = self._clipped + clipped, self._values + rows.numel()
+        self._counts["clipped"] = self._counts["clipped"] + clipped
+        self._counts["values"] += rows.numel()
 
     def _on_host(self, rows: torch.Tensor) -> tuple[torch.Tensor, int]:
         learning = torch.is_grad_enabled() and rows.requires_grad
@@ -136,7 +136,10 @@ class AnalogNoise(Physical):
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
         step = self._step(rows.shape[1])[0]
-        first, outputs = self._first_shot(step, len(rows)), np.empty(rows.shape, rows.dtype)
+        first = self._first_shot(step, len(rows))
+        if 2 * rows.size <= BLOCK_VALUES:
+            return step.forward(rows, first, slopes=slopes)
+        outputs = np.empty(rows.shape, rows.dtype)
         gradient = np.empty(rows.shape, rows.dtype) if slopes else None
 
         def fill(block: slice) -> int:

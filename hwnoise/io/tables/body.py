@@ -7,7 +7,7 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
-from hwnoise.io.tables.cells import Kind, is_comment, kind_of, number_of
+from hwnoise.io.tables.cells import Kind, are_plain, is_comment, kind_of, number_of
 from hwnoise.io.tables.layout import Layout, Row, check_filled
 from hwnoise.io.tables.table import Block, Column
 
@@ -15,6 +15,8 @@ _SUMMARY = re.compile(r"(?i:mean|average|avg|median|sum|total|st\.? ?dev\w*|std|
 
 
 def numbers_of(cells: Sequence[str], places: Sequence[int], column: Column, decimal: str, word: str) -> FloatArray:
+    if are_plain(cells):
+        return np.array(cells, np.float64)
     numbers = [number_of(cell, decimal) for cell in cells]
     if None in numbers:
         index = numbers.index(None)

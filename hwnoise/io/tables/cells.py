@@ -2,9 +2,12 @@
 
 import math
 import re
+from collections.abc import Sequence
 from enum import Enum
 
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+\u2212]?\d+)?")
+_PLAIN = r"[-+]?+[0-9]{1,99}+(?:\.[0-9]{0,99}+)?+(?:[eE][-+]?+[0-9]{1,9}+)?+"
+_PLAIN_LINES = re.compile(rf"{_PLAIN}(?:\n{_PLAIN})*+")
 _OVERLOAD = re.compile(
     r"(?i)([-+\u2212]?) ?(?:inf(?:inity)?|∞|1[.,]#inf\d*|o\.?l\.?|ovl?d|ovf|ovrflw|over ?(?:load|flow|range)?)"
 )
@@ -43,6 +46,16 @@ def kind_of(cell: str) -> Kind:
     if _STAMP.fullmatch(cell):
         return Kind.STAMP
     return Kind.NEAR_NUMBER if len(cell) < 40 and _NEAR_NUMBER.fullmatch(cell) else Kind.TEXT
+
+
+def are_plain(cells: Sequence[str]) -> bool:
+    """Whether all are numbers that `float` reads as they stand. It is far quicker than asking of each."""
+    text = "\n".join(cells)
+    return bool(_PLAIN_LINES.fullmatch(text)) and text.count("\n") == len(cells) - 1
+
+
+def kinds_of(cells: Sequence[str]) -> list[Kind]:
+    return [Kind.NUMBER] * len(cells) if are_plain(cells) else [kind_of(cell) for cell in cells]
 
 
 def number_of(cell: str, decimal: str) -> float | None:

@@ -52,7 +52,7 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
         if separator == " ":  # spaces also part the numbers in a remark
             rows = [row for row in rows if not any(re.search("[,;|]", cell) for cell in row if not _is_value(cell))]
         cells = [cell for row in rows if len(row) > 1 or separator == _ONE_COLUMN for cell in row if _is_value(cell)]
-        return sum(character.isdigit() for cell in cells for character in cell)
+        return sum(map(str.isdigit, "".join(cells)))
 
     scores = {separator: score(separator) for separator in (*_SEPARATORS, _ONE_COLUMN)}
     if scores["\t"]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hwnoise.core.errors import InputError
 from hwnoise.io.metadata import Metadata, metadata_of
-from hwnoise.io.tables.cells import DARK_WORDS, Kind, is_comment, kind_of, number_of
+from hwnoise.io.tables.cells import DARK_WORDS, Kind, are_plain, is_comment, kind_of, kinds_of, number_of
 from hwnoise.io.tables.table import MAX_COLUMNS, Column
 from hwnoise.io.units import is_unit
 
@@ -32,6 +32,8 @@ class Layout:
 
 
 def column_of(number: int, label: str, unit: str, cells: Sequence[str], decimal: str) -> Column:
+    if are_plain(cells):
+        return Column(number, label, "number", np.array(cells, float), unit)
     marks_dark = any(cell.lower() in DARK_WORDS for cell in set(cells))
     kind = Kind.TEXT if marks_dark else _usual([kind_of(cell) for cell in cells[:100]])
     if kind in (Kind.TEXT, Kind.STAMP):
@@ -47,6 +49,8 @@ def check_filled(rows: Sequence[Row], width: int) -> None:
 
 def _usual(kinds: Sequence[Kind]) -> Kind:
     """A column that is a quarter numbers is one of numbers: its text is then reported, not passed over."""
+    if 4 * kinds.count(Kind.NUMBER) >= len(kinds) > 0:
+        return Kind.NUMBER
     counts = Counter(kind for kind in kinds if kind not in _BLANKS)
     if not counts:
         return Kind.EMPTY
@@ -59,7 +63,7 @@ class _Shape:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
         self._counts: dict[int, tuple[int, int]] = {}
-        self.kinds = [[Kind.TEXT] if is_comment(row) else [kind_of(cell) for cell in row] for row in rows]
+        self.kinds = [[Kind.TEXT] if is_comment(row) else kinds_of(row) for row in rows]
         self.filled = [index for index, row in enumerate(rows) if any(row)]
         runs = [list(run) for valued, run in groupby(self.filled, self._has_value) if valued]
         if not runs:
@@ -86,6 +90,8 @@ class _Shape:
 
     def count(self, index: int) -> tuple[int, int]:
         """How many of the columns of values hold one in this row, and how many hold something else."""
+        if self.kinds[index].count(Kind.NUMBER) == len(self.kinds[index]) >= self.width:
+            return len(self.valued), 0
         if index not in self._counts:
             pairs = [(self.kind(index, column), self.usual[column]) for column in self.valued]
             fitting = sum(kind in (usual, Kind.NUMBER, Kind.MISSING) for kind, usual in pairs)

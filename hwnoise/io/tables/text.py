@@ -19,7 +19,7 @@ from hwnoise.io.tables.table import SAMPLE_ROWS, Block, Table
 
 MAX_LINE_BYTES = 4 << 20
 MAX_HEADER_LINES = 20_000
-_BLOCK_BYTES = 2 << 20  # a block and its numbers stay in the cache
+_BLOCK_BYTES = 4 << 20  # a block and its numbers stay in the cache
 # In the order of preference. Among all code pages, the one µ of a header is too little to go by.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 
@@ -39,7 +39,7 @@ def read_text(path: Path, options: ReadOptions) -> Table:
 
     def blocks(numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         parser = Parser(layout, separator, numbers, texts, notes)
-        size = min(max(_BLOCK_BYTES, layout.width << 13), 16 * _BLOCK_BYTES)
+        size = min(max(_BLOCK_BYTES, layout.width << 13), 8 * _BLOCK_BYTES)
         yield from parser.blocks(_from_line(_chunks(path, encoding, size), first_line), first_line)
 
     size = path.stat().st_size
