@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
+_KEPT_SHOTS, _LEAST_KEPT_SHOTS = 1 << 21, 1 << 12
+
+
 @dataclass(frozen=True)
 class Moments:
     """A cell that holds NaN or infinity is not `finite`, and has 0 for its mean and spreads."""
@@ -108,6 +111,11 @@ class Cells:
         least = typical[typical > 0].min() if typical.any() else 1.0
         return np.asarray(1e-8 * np.maximum(typical, least) + self.lit_jitter * ~self.is_dark)[:, None]
 
+    @property
+    def kept_shots(self) -> int:
+        """How many of each burst's first shots are kept as series in time."""
+        return max(_KEPT_SHOTS // len(self.bursts), _LEAST_KEPT_SHOTS)
+
     def without(self, excluded: BoolArray) -> "Cells":
         return replace(self, usable=self.usable & ~excluded)
 
@@ -118,8 +126,8 @@ class Cells:
         return live if count >= live.size else live[np.linspace(0, live.size - 1, count).astype(np.int64)]
 
     def narrowed(self, channels: IntArray) -> "Cells":
-        """A copy that holds only these channels."""
-        if len(channels) == self.channels:
+        """A copy that holds only these channels; or these cells themselves, if the copy would be large."""
+        if len(channels) == self.channels or self.repeats.max() > self.kept_shots:
             return self
         bursts = [replace(burst, readings=burst.take(channels), patch=None) for burst in self.bursts]
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -128,11 +136,11 @@ class Cells:
         }
         return replace(self, bursts=bursts, **taken)
 
-    def scatter_times(self, rows: slice, vectors: FloatArray) -> tuple[list[FloatArray], FloatArray]:
-        """For vectors (burst, column, channel): each burst's projections (repeat, column), and scatter times them."""
+    def scatter_times(self, rows: slice, vectors: FloatArray, shots: int) -> tuple[list[FloatArray], FloatArray]:
+        """For vectors (burst, column, channel): the first shots' projections (shot, column), and scatter times them."""
         bursts, mean, usable = self.bursts[rows], self.mean[rows], self.usable[rows]
         vectors = np.ascontiguousarray(vectors)
-        series: list[FloatArray] = [np.empty((len(burst), vectors.shape[1])) for burst in bursts]
+        series: list[FloatArray] = [np.empty((min(len(burst), shots), vectors.shape[1])) for burst in bursts]
         products = np.zeros_like(vectors)
 
         def apply(index: int, burst: Burst) -> None:

@@ -47,7 +47,10 @@ def project(
     series: FloatArray,
     products: FloatArray,
 ) -> None:
-    """With r the block less its mean: series = r vectors', and products += series' r. One pass, four rows at a time."""
+    """With r the block less its mean: series = r vectors', and products += series' r. One pass, four rows at a time.
+
+    `series` may have fewer rows than the block.
+    """
     repeats, channels = block.shape
     rows = np.zeros((4, channels))
     r0, r1, r2, r3 = rows[0], rows[1], rows[2], rows[3]
@@ -69,7 +72,7 @@ def project(
             for channel in range(channels):
                 product[channel] += s0 * r0[channel] + s1 * r1[channel] + s2 * r2[channel] + s3 * r3[channel]
             sums = (s0, s1, s2, s3)
-            for index in range(count):
+            for index in range(min(count, len(series) - first)):
                 series[first + index, column] = sums[index]
 
 

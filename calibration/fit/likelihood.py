@@ -38,7 +38,7 @@ class Inverse:
 
     def scatter_times(self, vectors: FloatArray) -> tuple[list[FloatArray], FloatArray]:
         """As `Cells.scatter_times`, with the jitter added and the neighbours' covariance taken off."""
-        series, products = self.cells.scatter_times(self.rows, vectors)
+        series, products = self.cells.scatter_times(self.rows, vectors, self.cells.kept_shots)
         products += self.cells.jitter[self.rows, None] * vectors
         if self.model.subtracts:
             products -= self.model.subtracted_times(self.cells, self.rows, vectors)
@@ -75,7 +75,7 @@ class Fit:
     expected: FloatArray
     """For each term with the derivative B, the mean of n/2 · r'Σ⁻¹BΣ⁻¹r under the model. The score is the excess."""
     series: list[FloatArray]
-    """The output of the filters, as (repeat, column)."""
+    """The output of the filters, as (shot, column), for the shots that are kept."""
     precision: FloatArray
     """The diagonal of Σ⁻¹."""
     ratio: FloatArray

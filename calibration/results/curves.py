@@ -42,8 +42,7 @@ def _correlation(analysis: Analysis) -> Correlation:
     counts = analysis.fit.cells.usable[:, sample.channels].sum(axis=0)
     whole = np.flatnonzero(counts >= 0.9 * np.sort(counts)[-2])
     shown = whole[_evenly(whole.size, _MATRIX_CHANNELS)]
-    series = np.concatenate([deviations[shown] for deviations in sample.deviations], axis=1)
-    scatter = series @ series.T
+    scatter = np.sum([deviations[shown] @ deviations[shown].T for deviations in sample.deviations], axis=0)
     scale = np.sqrt(np.where(np.diag(scatter) > 0, np.diag(scatter), 1.0))
     return Correlation(channels=sample.channels[shown], matrix=(scatter / np.outer(scale, scale)).round(4))
 

@@ -83,9 +83,9 @@ def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
     for index in np.flatnonzero(cells.repeats >= _LEAST_FOR_GROSS):
         deviation, repeats = np.sqrt(moments.variance[index]), cells.repeats[index]
         reach = np.maximum(moments.highest[index] - cells.mean[index], cells.mean[index] - moments.lowest[index])
-        peaked = moments.mean_deviation[index] < (0.8 - 1.1 / np.sqrt(repeats)) * deviation
+        peaked = moments.mean_deviation[index] < min(0.8 - 1.1 / np.sqrt(repeats), 0.78) * deviation
         # A spike widens the deviation too, so that it can reach no further than (n - 1) / √n of it.
-        far = reach > min(5, 0.95 * (repeats - 1) / np.sqrt(repeats)) * deviation
+        far = reach > min(max(5, deviates - 1), 0.95 * (repeats - 1) / np.sqrt(repeats)) * deviation
         if usual is not None:
             far |= moments.variance[index] > 1e3 * usual  # several spikes hide each other
         channels = np.flatnonzero(cells.usable[index] & (far | peaked))
@@ -202,7 +202,10 @@ def redraw(fit: Fit, rng: np.random.Generator) -> list[Burst]:
             continue
         inverse = Inverse(cells, fit.model, slice(index, index + 1))
         repeats, channels, values = burst.patch.repeats, burst.patch.channels, burst.patch.values
-        shared = np.einsum("nk,kn->n", fit.series[index][repeats], inverse.leak[0][:, channels])
+        series = fit.series[index]
+        if len(series) < len(burst):
+            (series,), _ = cells.scatter_times(inverse.rows, inverse.filters, len(burst))
+        shared = np.einsum("nk,kn->n", series[repeats], inverse.leak[0][:, channels])
         whitened = inverse.weight[0, channels] * (values - cells.mean[index, channels]) - shared
         precision = fit.precision[index, channels]
         variance = np.divide(1, precision, out=np.zeros_like(precision), where=precision > 0)

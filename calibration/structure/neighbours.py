@@ -37,7 +37,7 @@ class Offsets:
         padded = [fft.next_fast_len(side + more, real=True) for side, more in zip((height, width), extent, strict=True)]
         top, left = (grid[0] - height) // 2, (grid[1] - width) // 2
         patch = np.arange(cells.channels).reshape(grid)[top : top + height, left : left + width].ravel()
-        shots = max(2, _SAMPLE_VALUES // (patch.size * len(cells.bursts)))
+        shots = min(max(2, _SAMPLE_VALUES // (patch.size * len(cells.bursts))), cells.kept_shots)
 
         self._sampled_share = patch.size / cells.channels * np.minimum(cells.repeats, shots).sum() / cells.repeats.sum()
 

@@ -103,6 +103,7 @@ def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
     variances, stretches = fit.model.variances, sample.stretches
     if not stretches.rows:
         return TimeBehaviour.white(fit)
+    fit = sample.matching(fit)
     sums = _Sums(fit, sample)
     lines = _find_lines(sums, stretches, variances)
     # Lines are taken out first: at some time scales they look like drift.
@@ -128,7 +129,7 @@ def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
             floor = max(sums.total[term] / sums.information[term, term] - steady[term], 0.0)
             if found_wanders := _fit_wanders(steady[term] + change, floor, dof[term], stretches):
                 wanders[term] = found_wanders
-    return _behaviour(fit, sums, stretches, wanders, lines)
+    return _behaviour(fit, sums, sample.whole, wanders, lines)
 
 
 def _find_lines(sums: _Sums, stretches: Stretches, variances: FloatArray) -> dict[int, list[Line]]:

@@ -125,3 +125,19 @@ def test_a_slow_common_mode_stays_beside_channels_that_drift_a_little(seed):
     cal = hn.calibrate(hn.acquire(hn.Emulator(24, noise, rng=seed), [0.3, 0.6, 0.8, 1.0], repeats=1000))
     assert cal.estimates["multiplicative_correlated"].value > 3e-4
     assert cal.estimates["multiplicative_uncorrelated"].value < 2e-5
+
+
+def test_long_bursts_are_studied_in_time_by_their_start(monkeypatch):
+    drift = {"additive_correlated": hn.Drift(wanders=[hn.Wander(fraction=0.8, memory_readings=30)])}
+    noise = hn.NoiseModel(additive_uncorrelated=1e-4, additive_correlated=1e-4, shot=1e-3, drift=drift)
+    measured = hn.acquire(hn.Emulator(12, noise, rng=0), [0.1, 0.4, 0.7, 1.0], repeats=20_000, dark_repeats=20_000)
+    measured.readings[1, 15_000, 3] += 5
+    whole = hn.calibrate(measured)
+    monkeypatch.setattr("hwnoise.calibration.cells._KEPT_SHOTS", 5 * 5001)
+    cut = hn.calibrate(measured)
+    assert cut.timing.averaged_readings.max() == whole.timing.averaged_readings.max() / 4
+    assert [problem.code for problem in cut.problems] == ["outliers", "drift"]
+    for name in ("additive_uncorrelated", "additive_correlated", "shot"):
+        found, wanted = cut.estimates[name], whole.estimates[name]
+        assert found.value == pytest.approx(wanted.value, rel=0.005)
+        assert found.high - found.low == pytest.approx(wanted.high - wanted.low, rel=0.2)
