@@ -1,8 +1,5 @@
-"""Plans, acquisition and estimation."""
+"""Plans, acquisition and estimation. The names are in `__init__.pyi`, so that a check need not import numba."""
 
-from hwnoise.calibration.acquisition import acquire
-from hwnoise.calibration.calibrating import calibrate
-from hwnoise.calibration.timing.allan import AllanDeviation, allan_deviation
-from hwnoise.calibration.verdicts import Check, Comparison, check, compare
+import lazy_loader
 
-__all__ = ["AllanDeviation", "Check", "Comparison", "acquire", "allan_deviation", "calibrate", "check", "compare"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
