@@ -42,9 +42,11 @@ def write(path, megabytes, channels):
             first += rows
 
 
-def measured(reader, path, warm_up):
-    command = [sys.executable, "-c", READERS[reader], path, warm_up]
-    return min(json.loads(subprocess.check_output(command)) for _ in range(2))
+def measured(path, warm_up):
+    """The best of five runs of each reader, taken in turn."""
+    commands = [[sys.executable, "-c", code, path, warm_up] for code in READERS.values()]
+    runs = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(5)]
+    return map(min, zip(*runs, strict=True))
 
 
 def main(large):
@@ -54,7 +56,7 @@ def main(large):
         write(warm_up, 0.001, 2)
         for megabytes, channels in ((1, 4), (large, 1), (large, 8), (large / 5, 1000)):
             write(path, megabytes, channels)
-            (ours, added, peak, size), (theirs, *_) = (measured(name, path, warm_up) for name in READERS)
+            (ours, added, peak, size), (theirs, *_) = measured(path, warm_up)
             rows.append([megabytes, channels, ours, theirs, ours / theirs, added / size, peak / size])
     header = ["MB", "channels", "hwnoise, s", "pandas, s", "ratio", "added memory / array", "whole process / array"]
     print_table(header, rows)

@@ -5,6 +5,7 @@ Numba's own pools are no option: one aborts when two Python threads enter it, an
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -48,23 +49,25 @@ def split_over_threads(task: Callable[[int, int], Result], items: int, values_pe
     return [run(0), *(future.result() for future in others)]
 
 
+@functools.cache
+def _controller(has_scipy: bool) -> Any:
+    """It knows the libraries that were loaded when it was made, and scipy brings a BLAS of its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 class _OneBlasThread:
     """BLAS threads under ours only fight for the cores. The limit is process-wide, so the last user lifts it."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
 
-    @functools.cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()
-
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
+                self._limit = _controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
             self._users += 1
         try:
             yield

@@ -113,7 +113,11 @@ def load(table: Table, roles: Roles, options: ReadOptions) -> tuple[FloatArray, 
         if not (count := len(block[numbers[0]])):
             continue
         with readings.more(count) as rows:
-            np.stack([block[column.number] for column in roles.channels], axis=1, out=rows)
+            cells = [block[column.number] for column in roles.channels]
+            if len(cells) < 24:
+                np.stack(cells, axis=1, out=rows)
+            else:  # filling a wide array column by column misses the cache
+                rows[:] = np.array(cells).T
             mark_overloads(rows)
         for column, clock in clocks.items():
             if column in stamps:

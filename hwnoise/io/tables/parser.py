@@ -2,9 +2,9 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -43,17 +43,21 @@ class Parser:
         # Rows of another sort show in their first cell, which Arrow checks only if it reads it as a number.
         self._asides = None if 0 in numbers else re.compile(rb'\n"?(?i:%b)' % self.rows.aside_starts().encode())
 
-    def blocks(self, chunks: Iterator[bytes], line: int) -> Iterator[Block]:
+    def blocks(self, chunks: Callable[[], Iterator[bytes]], line: int) -> Iterator[Block]:
         """Threads parse a few chunks ahead. Odd stretches are read here, in order."""
         threads = min(pa.cpu_count(), _MAX_THREADS)
+        # Only odd stretches need their line numbers, so a second pass counts them on demand.
+        first_lines = enumerate(accumulate(map(_line_ends, chunks()), initial=line))
         with ThreadPoolExecutor(threads) as pool:
-            started = ((chunk, pool.submit(self._quickly, chunk)) for chunk in map(self._without_cut_row, chunks))
+            whole = enumerate(map(self._without_cut_row, chunks()))
+            started = ((number, chunk, pool.submit(self._quickly, chunk)) for number, chunk in whole)
             ahead = deque(islice(started, threads))
             while ahead:
                 ahead.extend(islice(started, 1))
-                chunk, parsed = ahead.popleft()
-                yield from self._settled(chunk, parsed.result(), line)
-                line += _line_ends(chunk)
+                number, chunk, parsed = ahead.popleft()
+                if (block := parsed.result()) is None:
+                    line = next(first for counted, first in first_lines if counted == number)
+                yield from self._settled(chunk, block, line)
         self.rows.finish()
 
     def _settled(self, chunk: bytes, block: Block | None, line: int) -> Iterator[Block]:

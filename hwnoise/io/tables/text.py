@@ -40,7 +40,7 @@ def read_text(path: Path, options: ReadOptions) -> Table:
     def blocks(numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         parser = Parser(layout, separator, numbers, texts, notes)
         size = min(max(_BLOCK_BYTES, layout.width << 13), 8 * _BLOCK_BYTES)
-        yield from parser.blocks(_from_line(_chunks(path, encoding, size), first_line), first_line)
+        yield from parser.blocks(lambda: _from_line(_chunks(path, encoding, size), first_line), first_line)
 
     size = path.stat().st_size
     sampled = lines[first_line - 1 :]

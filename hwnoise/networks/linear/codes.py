@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.errors import InputError
+from hwnoise.core.threads import one_blas_thread
 from hwnoise.networks.layers import Analog, Dense
 from hwnoise.networks.linear.matrices import covariance, largest_eigenpairs, square
 from hwnoise.networks.network import Network
@@ -95,6 +96,7 @@ class LinearCode:
         return f"LinearCode({inputs} inputs on {channels} channels, error {self.error:.4g}, power {self.power:.4g})"
 
 
+@one_blas_thread()  # numpy and scipy each have a pool of threads, and the two fight
 def best_code(
     signal: ArrayLike, noise: ArrayLike, *, power: float | None = None, weight: float | None = None
 ) -> LinearCode:
@@ -103,6 +105,7 @@ def best_code(
     return Components(signal, len(checked)).best(checked, power, weight)
 
 
+@one_blas_thread()
 def pca_code(
     signal: ArrayLike, noise: ArrayLike, *, power: float | None = None, weight: float | None = None
 ) -> LinearCode:

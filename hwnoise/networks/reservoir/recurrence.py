@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
+from hwnoise.core.threads import one_blas_thread, split_over_threads
 from hwnoise.networks.reservoir.sparse_product import sparse_product
 from hwnoise.networks.reservoir.weights import Weights
 
@@ -23,7 +24,7 @@ _LANES, _LANE_VALUES = 48, 48_000  # enough to fill the matrix product, few enou
 _FEWEST_LANES, _SHORTEST_LANE = 4, 200
 _CHECK_EVERY = 8
 _ROUNDING = 1e-5  # how far apart float32 runs stay, at most
-_DENSE_ROWS = 256
+_DENSE_ROWS, _FEWEST_GROUPS_TO_SHARE = 128, 4
 
 
 class Recurrence:
@@ -73,12 +74,20 @@ class Recurrence:
         out = np.empty((len(neurons), lanes, length, width), np.float32)
         last = np.empty_like(state)
         together = max(1, (_DENSE_ROWS if self._dense else _LANES) // lanes)
-        for start in range(0, len(neurons), together):
-            group = slice(start, start + together)
-            run = _Run(self, padded, neurons[group], first_row, out[group], (steps - 1) % length)
-            if lanes == 1 or not run.side_by_side(state[group]):
-                run.in_turn(state[group])
-            last[group] = run.last
+        groups = [slice(start, start + together) for start in range(0, len(neurons), together)]
+
+        def fill(start: int, stop: int) -> None:
+            for group in groups[start:stop]:
+                run = _Run(self, padded, neurons[group], first_row, out[group], (steps - 1) % length)
+                if lanes == 1 or not run.side_by_side(state[group]):
+                    run.in_turn(state[group])
+                last[group] = run.last
+
+        if len(groups) < _FEWEST_GROUPS_TO_SHARE:
+            fill(0, len(groups))
+        else:  # then the noise and the tanh run on all cores too, and not only the product
+            with one_blas_thread():
+                split_over_threads(fill, len(groups), out[0].size)
         require_finite(last)
         return out.reshape(len(neurons), -1, width)[:, :steps], last, first_row + lanes * length
 
