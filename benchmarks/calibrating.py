@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +51,15 @@ def beside_allantools():
     return ["Allan deviation of a million points", best_seconds(lambda: allan_deviation(values)), "allantools", peer]
 
 
-def growth(*shape):
-    recording = recorded(*shape, dtype=np.float32)
-    hn.calibrate(recorded(*shape[:2], 100, dtype=np.float32))  # compiles for float32
+def camera(side):
+    """Pixels of unequal noise, whose rows each share a source."""
+    rows = hn.Groups(labels=np.arange(side**2) // side, intensities=np.full(side, 1e-5))
+    noise = NOISE.replace(additive_profile=np.random.default_rng(0).lognormal(0, 0.4, side**2), structure=[rows])
+    return replace(recorded(10, 20, side**2, noise, np.float32), grid=(side, side))
+
+
+def growth(name, recording):
+    hn.calibrate(camera(10))  # compiles for float32
     start = time.perf_counter()
     cal = hn.calibrate(recording)
     seconds = time.perf_counter() - start
@@ -64,7 +71,7 @@ def growth(*shape):
         page = Path(folder, "report.html")
         report = best_seconds(lambda: cal.report(page), 1)
         return [
-            " × ".join(f"{side:,}" for side in shape),
+            name,
             seconds,
             round(peak / 1e6),
             report,
@@ -81,8 +88,9 @@ if __name__ == "__main__":
     rows = [beside_covariance(*shape) for shape in ((10, 150, 11), (16, 1000, 4096), (7, 777, 3000))]
     rows += [beside_factor_analysis(16, 500, 4096), beside_allantools()]
     print_table(["Job", "Seconds", "Peer", "Its seconds"], rows)
-    rows = [growth(10, 20, channels) for channels in (4, 10_000, 100_000, 1_000_000)]
-    print_table(["Size", "Seconds", "MB beyond the data", "Report, seconds", "Report, MB"], rows[1:] + rows[:1])
+    rows = [growth(f"{count:,}", recorded(10, 20, count, dtype=np.float32)) for count in (4, 10**4, 10**5, 10**6)]
+    rows.append(growth("1,000 × 1,000 with unequal pixels and row noise", camera(1000)))
+    print_table(["Channels", "Seconds", "MB beyond the data", "Report, seconds", "Report, MB"], rows)
     with tempfile.TemporaryDirectory() as folder:
         recorded(10, 150, 11).save(run := Path(folder, "run.nc"))
         rows = [

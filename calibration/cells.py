@@ -144,8 +144,10 @@ class Cells:
         products = np.zeros_like(vectors)
 
         def apply(index: int, burst: Burst) -> None:
+            scratch = np.empty((4, self.channels))  # for a camera, allocating it takes longer than a block does
             for first, block in burst.blocks():
-                project(block, mean[index], usable[index], vectors[index], series[index][first:], products[index])
+                kept = series[index][first:]
+                project(block, mean[index], usable[index], vectors[index], kept, products[index], scratch)
 
         if vectors.shape[1]:
             for_each(bursts, apply, vectors.shape[1])

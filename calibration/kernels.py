@@ -46,13 +46,13 @@ def project(
     vectors: FloatArray,
     series: FloatArray,
     products: FloatArray,
+    rows: FloatArray,
 ) -> None:
     """With r the block less its mean: series = r vectors', and products += series' r. One pass, four rows at a time.
 
-    `series` may have fewer rows than the block.
+    `series` may have fewer rows than the block. `rows` is scratch space, as (4, channel).
     """
     repeats, channels = block.shape
-    rows = np.zeros((4, channels))
     r0, r1, r2, r3 = rows[0], rows[1], rows[2], rows[3]
     for first in range(0, repeats, 4):
         count = min(4, repeats - first)

@@ -132,15 +132,16 @@ class Model:
             profiles={carrier: profile for carrier, profile in self.profiles.items() if carrier in private},
         )
 
-    def chunks(self, cells: Cells, vectors: int = 0) -> Iterator[slice]:
+    def chunks(self, cells: Cells, vectors: int = 0, *, least: int = 1) -> Iterator[slice]:
         """Ranges of bursts that keep temporary arrays small, also with so many further vectors for each burst."""
-        step = max(1, _CHUNK_VALUES // (cells.channels * (len(self.columns) + 2 + vectors)))
+        step = max(least, _CHUNK_VALUES // (cells.channels * (len(self.columns) + 2 + vectors)))
         return (slice(first, first + step) for first in range(0, len(cells.bursts), step))
 
     def map_chunks(self, task: Callable[[slice], Result], cells: Cells, vectors: int = 0) -> Iterator[Result]:
         """`task` on each of `chunks` in turn, with its bursts spread over threads."""
         work = cells.bursts[-1].readings.size * (len(self.columns) + vectors) // 4
-        for chunk in self.chunks(cells, vectors):
+        # Even a camera has the memory for two bursts at once, unless each has many vectors.
+        for chunk in self.chunks(cells, vectors, least=2 if len(self.columns) + vectors <= 4 else 1):
             rows = range(len(cells.bursts))[chunk]
 
             def run(start: int, stop: int, first: int = rows.start) -> Result:
