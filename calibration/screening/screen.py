@@ -10,15 +10,15 @@ from hwnoise.calibration.cells import Cells, Moments, cells_of, dark_level, mome
 from hwnoise.calibration.fit.likelihood import Fit, maximize
 from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.calibration.response.curves import Response, fit_response
-from hwnoise.calibration.screening import outliers, resolution, saturation
-from hwnoise.calibration.screening.settling import Settling, find_settling
-from hwnoise.calibration.wording import duration, percent
+from hwnoise.calibration.screening import outliers, patches, resolution, saturation
+from hwnoise.calibration.screening.dark import above_dimmest, dark_is_clipped, unknown_dark
+from hwnoise.calibration.screening.settling import Settling, find_settling, settling_problem
+from hwnoise.calibration.wording import percent
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.calibration import Problem
 from hwnoise.core.errors import InputError
 
 _LARGEST = 1e45
-_CLEARLY_BETTER = 25.0  # in log-likelihood
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,12 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *,
     cells = cells_of(bursts, moments, dark)
     overloaded = ((moments.highest == np.inf) | (moments.lowest == -np.inf)) & ~np.isnan(moments.highest)
     if not cells.usable[~cells.is_dark].any():
-        cause = f"over {percent(outliers.MOST_MISSING)} NaN"
+        cause = f"over {percent(patches.MOST_MISSING)} NaN"
         cause = "overloads: choose a wider range" if overloaded.any() else cause
         raise InputError(f"no pattern can be used on any channel, since they all hold {cause}")
     step = resolution.adc_step(cells)
     dead = resolution.dead_channels(cells, step) & cells.live
-    cells = cells.without(dead | _unknown_dark(cells))
+    cells = cells.without(dead | unknown_dark(cells))
     rails = saturation.find_rails(cells, moments, step, noisy_dark=noisy_dark)
     saturated = overloaded
     if rails:
@@ -78,46 +78,11 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *,
     gross = outliers.gross_cells(cells, moments, dark, step)
     cells = cells.without(gross)
     fit = first_fit(cells, slots, rough=True)
-    if not noisy_dark and _dark_is_clipped(fit, step):
+    if not noisy_dark and dark_is_clipped(fit, step):
         return _look(bursts, moments, slots, noisy_dark=True)
-    if not cells.is_dark.any() and (shifted := _above_dimmest(fit, slots)):
+    if not cells.is_dark.any() and (shifted := above_dimmest(fit, slots)):
         fit, dark = shifted
     return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, gross, share)
-
-
-def _dark_is_clipped(fit: Fit, step: FloatArray) -> bool:
-    """Whether dark readings are constant although the lit ones show additive noise of more than a step."""
-    cells, index = fit.cells, fit.model.private_index("additive")
-    constant = (cells.variance[cells.is_dark] == 0) & (cells.dof[cells.is_dark] > 0)[:, None] & cells.live & (step > 0)
-    if index is None or not constant.any():
-        return False
-    return bool(fit.model.variances[index] - 4 * fit.errors[index] > np.median(step) ** 2)
-
-
-def _unknown_dark(cells: Cells) -> BoolArray:
-    """The channels with no dark reading, if the others' dark levels differ too much to stand in."""
-    usable = cells.usable[cells.is_dark]
-    unknown = ~usable.any(axis=0)
-    if usable.any() and unknown.any() and cells.usable[:, ~unknown][~cells.is_dark].any():
-        row = np.flatnonzero(cells.is_dark)[np.argmax(usable.sum(axis=1))]
-        if cells.mean[row, cells.usable[row]].var() > 4 * cells.variance[row, cells.usable[row]].mean():
-            return np.asarray(unknown)
-    return np.zeros(cells.channels, bool)
-
-
-def _above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] | None:
-    """Without dark readings zero stands in for dark, unless the noise shows that the readings sit on an offset."""
-    cells, additive = fit.cells, fit.model.private_index("additive")
-    if len(cells.bursts) < 3 or additive is None:
-        return None
-    below_zero = cells.mean[cells.usable].min() < 0
-    if not below_zero and fit.model.variances[additive] > 2 * fit.errors[additive]:
-        return None
-    dark = np.full((1, 1), np.quantile(cells.mean[cells.usable], 0.5 / len(cells.bursts)))
-    shifted = first_fit(replace(cells, signal=(cells.mean - dark) * cells.usable), slots, rough=True)
-    if shifted.peak < fit.peak + _CLEARLY_BETTER:
-        return None
-    return shifted, np.broadcast_to(dark, cells.mean.shape)
 
 
 def _without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
@@ -136,25 +101,25 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
         dropped = min(settling.unsettled, *(_spare(burst) for burst in bursts if not burst.is_dark))
         bursts = [burst.after(min(dropped, _spare(burst))) for burst in bursts]
         moments = moments_of(bursts)
-        problems.append(_settling_problem(settling, dropped, interval_s))
+        problems.append(settling_problem(settling, dropped, interval_s))
     total = sum(burst.readings.size for burst in bursts)
-    bursts, empty = outliers.without_empty_shots(bursts, moments)
+    bursts, empty = patches.without_empty_shots(bursts, moments)
     moments = moments_of(bursts) if empty else moments
-    bursts, missing = outliers.fill_missing(bursts, moments)
+    bursts, missing = patches.fill_missing(bursts, moments)
     if missing := missing + empty:
         found = (
             f"{missing:,} readings ({percent(missing / total)}) are NaN, and were left out. So was the rest of a "
-            f"channel's pattern where over {percent(outliers.MOST_MISSING)} are missing."
+            f"channel's pattern where over {percent(patches.MOST_MISSING)} are missing."
         )
         problems.append(
             Problem(code="missing", message=f"{found} Find out why the instrument or the export drops them.")
         )
-    filled, only_filled = outliers.patched_count(bursts), bursts
+    filled, only_filled = patches.patched_count(bursts), bursts
     look = _look(bursts, moments_of(bursts) if filled else moments, slots)
     del moments
 
     bursts = outliers.flatten_spikes(look.fit, look.moments, look.step)
-    if outliers.patched_count(bursts) > filled:
+    if patches.patched_count(bursts) > filled:
         del look  # for a camera, two of them at once take gigabytes
         look = _look(bursts, moments_of(bursts), slots)
     fit, spiked = _without_wild(look)
@@ -165,8 +130,8 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
             look = _look(bursts, moments_of(bursts), slots)
             fit, spiked = _without_wild(look)
     rng = np.random.default_rng(0)  # fixed, so that one recording always gives one calibration
-    for _ in range(3 if outliers.patched_count(bursts) else 0):
-        bursts = outliers.redraw(fit, rng)
+    for _ in range(3 if patches.patched_count(bursts) else 0):
+        bursts = patches.redraw(fit, rng)
         del look, fit
         look = _look(bursts, moments_of(bursts), slots)
         fit, spiked = _without_wild(look)
@@ -184,7 +149,7 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
         overloaded = bool((saturated & ~look.moments.finite).any())
         problems.append(saturation.saturation_problem(fit.cells, saturated, look.rails, limit, overloaded))
     # Saturation skews the readings, so what looks like a spike there is none.
-    spikes = outliers.patched_count(bursts, ~saturated) - outliers.patched_count(only_filled, ~saturated)
+    spikes = patches.patched_count(bursts, ~saturated) - patches.patched_count(only_filled, ~saturated)
     if spikes := spikes + int((spiked & ~saturated).sum()):
         found = f"Isolated spikes were left out: {spikes:,} ({percent(spikes / total)} of the readings)."
         advice = "The estimates do not include them. Look for interference, loose contacts or dropped triggers."
@@ -219,13 +184,3 @@ def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None
 
 def _spare(burst: Burst) -> int:
     return max(min(len(burst) * 3 // 4, len(burst) - 2), 0)
-
-
-def _settling_problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
-    time_constant = duration(settling.time_constant, interval_s)
-    found = f"After each new pattern the signal settles with a time constant of {time_constant}."
-    done = f"The first {dropped} readings of each pattern were" if dropped > 1 else "Each pattern's first reading was"
-    done += " left out"
-    done += "." if dropped == settling.unsettled else ", which is not enough: the estimates are too high."
-    advice = f"Wait at least {duration(settling.unsettled, interval_s)} longer before reading (settle_s)."
-    return Problem(code="not_settled", message=f"{found} {done} {advice}")

@@ -7,7 +7,9 @@ import numpy as np
 
 from hwnoise.calibration.bursts import Burst
 from hwnoise.calibration.cells import Moments
+from hwnoise.calibration.wording import duration
 from hwnoise.core.arrays import FloatArray
+from hwnoise.core.calibration import Problem
 
 _CHANNELS, _LEAST_REPEATS, _MOST_REPEATS = 32, 4, 4096
 _SHORT = 16
@@ -63,3 +65,13 @@ def find_settling(bursts: Sequence[Burst], moments: Moments) -> Settling | None:
     if unsettled > repeats / 4 and shares @ shares > 1 / 3:
         return None  # so slow a change, seen after so few steps, may as well be drift
     return Settling(remaining[: 2 * unsettled + 4], float(time_constant), unsettled)
+
+
+def settling_problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
+    time_constant = duration(settling.time_constant, interval_s)
+    found = f"After each new pattern the signal settles with a time constant of {time_constant}."
+    done = f"The first {dropped} readings of each pattern were" if dropped > 1 else "Each pattern's first reading was"
+    done += " left out"
+    done += "." if dropped == settling.unsettled else ", which is not enough: the estimates are too high."
+    advice = f"Wait at least {duration(settling.unsettled, interval_s)} longer before reading (settle_s)."
+    return Problem(code="not_settled", message=f"{found} {done} {advice}")
