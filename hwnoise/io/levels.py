@@ -1,6 +1,7 @@
 """One recording from a file for each level."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,8 +42,7 @@ def join(lit: Sequence[Part], dark: Sequence[Part], options: ReadOptions, notes:
         return replace(lit[0][1], notes=(*notes, *lit[0][1].notes)) if notes else lit[0][1]
     files = [*lit, *dark]
     _refuse_copies(files)
-    channels = [channel_in(name)[0] for name, part in files if part.channels == 1]
-    if len(channels) == len(files) and all(channels) and len(set(channels)) > 1 and options.level is None:
+    if options.level is None and _are_channels(files):
         notes.append("Files named for channels were joined as read at one instant; see --in-turn and --level none.")
         lit, dark = _side_by_side(lit, notes), _side_by_side(dark, notes)
     named = [*lit, *dark]
@@ -78,9 +78,13 @@ def _levels(
             series.setdefault(name, []).append(frame)
         patterns, drives = [np.concatenate(frames) for frames in series.values()], []
         names, lead = list(series), "Each file is a repeat, and each series a level"
+    doubt = ""
     if given and len(given) == len(names) == len(patterns):
         names = [f"{name} at drive {drive:g}" for name, drive in zip(names, given, strict=True)]
-    notes.append(f"{lead}: {listed(names)}.")
+        sizes = np.array([np.abs(np.nan_to_num(one[:100], posinf=0, neginf=0), dtype=float).mean() for one in patterns])
+        if (np.sign(np.diff(sizes)) * np.diff(given) < 0).any():
+            doubt = " The readings do not rise with the drive: if these pairs are wrong, list the files in order."
+    notes.append(f"{lead}: {listed(names)}.{doubt}")
     return {
         "readings": padded(patterns, notes),
         "drive": np.concatenate(drives) if len(drives) == len(parts) else None,
@@ -88,6 +92,24 @@ def _levels(
         "interval_s": _common_interval(parts, notes),
         "simultaneous": all(part.simultaneous for part in parts),
     }
+
+
+def _are_channels(files: Sequence[Part]) -> bool:
+    """Whether the files are named for different channels. Those of two channels must not pass for two levels."""
+    if any(part.channels > 1 for _, part in files):
+        return False
+    named = {channel_in(name)[0].lower(): name for name, _ in files}
+    if len(named) > 1 and "" not in named:
+        return True
+    labels = {label.lower(): name for name, part in files for label in part.channel_names or ()}
+    headed = {label: name for label, name in labels.items() if channel_in(label)[0] or re.fullmatch("[1-8]", label)}
+    for channels in ([name for channel, name in named.items() if channel], list(headed.values())):
+        if len(channels) > 1:
+            raise InputError(
+                f"{channels[0]} and {channels[1]} hold different channels: to join them, put the channel (CH1, CH2) in "
+                "the name of every file; or give the files of one channel, or --level none if each file is a level"
+            )
+    return False
 
 
 def _refuse_copies(files: Sequence[Part]) -> None:

@@ -13,18 +13,23 @@ from hwnoise.io.units import common_base
 
 _DARK = re.compile(
     r"(?<![A-Za-z])(?i:dark|dunkel)s?(?![a-z])|Dark(?![a-z])|(?<![A-Za-z])[VIP]dark"
-    r"|(?i:dark(frame|current|field)s?|(laser|light)[-_ ]?off(?![a-z]))"
+    r"|(?i:dark(frame|current|field|noise|count)s?|(laser|(?<!room)(?<!room.)light)[-_ ]?off(?![a-z]))"
 )
 _CORRECTED = re.compile(r"(?i)dark[-_ ]?(sub|corr|removed)|(?<![a-z])(no|minus|without)[-_ ]?dark")
 _PROSE = re.compile(r"(?i)read_?me|notes?|licen[cs]e")
 # A hyphen after a letter or a digit is no minus, and 0p5 is how file names spell 0.5.
 _QUANTITY = re.compile(r"((?:(?<![^_ =(/])-)?\d+(?:[.,p]\d+)?(?:e-\d+)?) ?([pnuµμmk][WVA](?![a-z]))?")
 _CLOCK = re.compile(r"\d{6,}|\d\d([-_.:])\d\d\1\d\d(?:\1\d+)?")
-_CHANNEL = re.compile(r"(?i:(?<![a-z])ch(?:an(?:nel)?)?[-_ ]?\d+)|(?<![^/])C\d(?!\d)")
+_CHANNEL = re.compile(r"(?i:(?<![a-z])(?:ch(?:an(?:nel)?)?[-_ ]?|pd)\d+)|(?<![^/])C\d(?!\d)")
+
+
+def darkness(name: str) -> int:
+    """How often it says dark. Of dark_room_1mW and dark_room_laser_off, only the second is."""
+    return 0 if _CORRECTED.search(name) else len(_DARK.findall(name))
 
 
 def is_dark(name: str) -> bool:
-    return bool(_DARK.search(name)) and not _CORRECTED.search(name)
+    return darkness(name) > 0
 
 
 def files_in(folder: Path, suffixes: Sequence[str], notes: list[str], pattern: str = "*") -> list[Path]:
@@ -32,7 +37,7 @@ def files_in(folder: Path, suffixes: Sequence[str], notes: list[str], pattern: s
 
     def entries(parent: Path, pattern: str) -> list[Path]:
         shown = (path for path in parent.glob(pattern) if not path.name.startswith((".", "~$")))
-        return sorted(shown, key=lambda path: natural(path.as_posix()))
+        return sorted(sorted(shown), key=lambda path: natural(re.sub(r"\.[A-Za-z]\w*$", "", path.as_posix())))
 
     def readable(paths: list[Path]) -> list[Path]:
         return [p for p in paths if p.is_file() and p.suffix.lower() in suffixes and not _PROSE.fullmatch(p.stem)]

@@ -13,7 +13,7 @@ from hwnoise.core.errors import FileError, HwnoiseError, InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, reason
 from hwnoise.io.levels import Part, join
-from hwnoise.io.naming import files_in, is_dark, natural, short_names
+from hwnoise.io.naming import darkness, files_in, natural, short_names
 from hwnoise.io.netcdf import open_hdf5, read_netcdf
 from hwnoise.io.options import ReadOptions, RivalsError
 
@@ -95,9 +95,9 @@ def _named(sources: list[Any]) -> list[tuple[str, Any]]:
 
 
 def _dark_apart(named: list[tuple[str, Any]]) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
-    """The lit ones and the dark ones. If all are named dark, that tells none apart."""
-    lit = [one for one in named if not is_dark(one[0])]
-    return (lit, [one for one in named if is_dark(one[0])]) if lit else (named, [])
+    """The lit ones and the dark ones. What all the names say tells none apart."""
+    least = min((darkness(name) for name, _ in named), default=0)
+    return [one for one in named if darkness(one[0]) == least], [one for one in named if darkness(one[0]) > least]
 
 
 def _may_be_frames(part: Recording) -> bool:

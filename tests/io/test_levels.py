@@ -51,12 +51,29 @@ def test_names_sort_by_what_they_say(names):
         "dark.csv 1_dark_subtracted.csv 2_dark_subtracted.csv 3.csv",
         "dark/a.csv 1/a.csv 2/a.csv 3/a.csv",
         "dark/a.csv 1.csv 2.csv 3.csv",
+        "dark_room_laser_off.csv dark_room_1.csv dark_room_2.csv dark_room_3.csv",
+        "darknoise.csv room_light_off.csv room_light_off1.csv room_light_off2.csv",
     ],
 )
 def test_the_dark_is_told_by_its_name(tmp_path, names):
     write(folder := tmp_path / "dark_noise", dict(zip(names.split(), [DARK, *LIT], strict=True)))
     assert_levels(recording := hn.read_recording(folder, drive=[0.2, 0.5, 1]))
     assert "at drive 0.5" in recording.notes[0]
+    assert "do not rise" not in recording.notes[0]
+
+
+def test_drives_in_another_order_than_the_files_are_doubted(tmp_path):
+    write(tmp_path, dict(zip(["low.csv", "mid.csv", "high.csv"], LIT, strict=True)))
+    assert "do not rise with the drive" in hn.read_recording(tmp_path, drive=[0.2, 0.5, 1]).notes[0]
+
+
+@pytest.mark.parametrize("files", [{"CH1": "a", "CH2": "a", "MATH": "a"}, {"scope_0_1": "1", "scope_0_2": "2"}])
+def test_two_channels_are_not_two_levels(tmp_path, files):
+    for (name, label), values in zip(files.items(), LIT, strict=False):
+        pd.DataFrame({"t": np.arange(30), label: values[:, 0]}).to_csv(tmp_path / f"{name}.csv", index=False)
+    with pytest.raises(hn.HwnoiseError, match="hold different channels"):
+        hn.read_recording(tmp_path)
+    assert hn.read_recording(tmp_path, level="none").patterns == len(files)
 
 
 def test_a_file_for_each_channel(tmp_path):
