@@ -14,10 +14,11 @@ from hwnoise.io.naming import is_dark
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.cells import DARK_WORDS, number_of
 from hwnoise.io.tables.loading import Labels, label_of, load
-from hwnoise.io.tables.roles import Roles, find_roles, in_long_steps
+from hwnoise.io.tables.roles import find_roles
+from hwnoise.io.tables.settings import find_settings
 from hwnoise.io.tables.table import Column, Table
 from hwnoise.io.tables.times import Timing, find_timing
-from hwnoise.io.units import common_base, is_unit, standard, to_one_unit
+from hwnoise.io.units import is_unit, standard, to_one_unit
 
 _DARK_FLAGS = {"dark": ("1", "true", "yes"), "shutter": ("closed",)} | dict.fromkeys(
     ("laser", "light", "led"), ("off",)
@@ -36,14 +37,13 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
             raise InputError("its channels hold no numbers")
         notes.append(f"Left out as empty: {', '.join(str(channels[index]) for index in empty[:20])}.")
         readings, channels = np.delete(readings, empty, axis=1), np.delete(np.array(channels), empty).tolist()
-    if settings := _settings(roles, channels, readings, options):
-        notes.append(f"Left out as settings: {listed(list(settings))}. --channels chooses otherwise.")
-        for column, index in settings.items():
-            if options.level is None and _steps(readings[:, index]):
-                labels[column] = Labels.of_numbers(column, readings[:, index])
-                roles.levels.append(column)
-        readings = np.delete(readings, list(settings.values()), axis=1)
-        channels = [column for column in channels if column not in settings]
+    if settings := find_settings(channels, readings, roles.steady, options, notes):
+        notes.append(f"Left out as settings: {listed([channels[i] for i in settings])}. --channels chooses otherwise.")
+        for index in filter(settings.get, settings):
+            labels[channels[index]] = Labels.of_numbers(channels[index], readings[:, index])
+            roles.levels.append(channels[index])
+        readings = np.delete(readings, list(settings), axis=1)
+        channels = [column for index, column in enumerate(channels) if index not in settings]
     darks = [column for column in channels if is_dark(column.label)]
     if 0 < len(darks) < len(channels) and options.level is None and not options.channels:
         raise InputError(
@@ -81,7 +81,7 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
     levels: list[tuple[Labels, IntArray]] = [(labels[column], codes[column]) for column in roles.levels]
     if by_column:
         fields, names = _by_column(readings, channels, notes), []
-    elif levels:
+    elif levels and (not timing.restarts or any(len(label.names) > 1 for label, _ in levels)):
         fields = _by_level(readings, timing, levels, options, notes)
     else:
         fields = _by_segment(readings, timing, notes)
@@ -93,23 +93,6 @@ def recording_of(table: Table, options: ReadOptions) -> Recording:
         channel_names=tuple(names) if any(names) else None,
         notes=tuple(notes),
     )
-
-
-def _settings(roles: Roles, channels: list[Column], readings: FloatArray, options: ReadOptions) -> dict[Column, int]:
-    """Columns that were set, not measured, with their places. One that never moves may be a dead channel."""
-    if not (steady := set(roles.steady)):
-        return {}
-    units = {common_base([standard(column.unit)])[0] for column in channels if column not in steady}
-
-    def is_set(column: Column, values: FloatArray) -> bool:
-        foreign = bool(column.unit) and common_base([standard(column.unit)])[0] not in units
-        return _steps(values) or (foreign and in_long_steps(values))
-
-    return {c: i for i, c in enumerate(channels) if c in steady and (options.channels or is_set(c, readings[:, i]))}
-
-
-def _steps(values: FloatArray) -> bool:
-    return in_long_steps(values) and bool(np.ptp(values[np.isfinite(values)]))
 
 
 def _is_empty(column: Column, values: FloatArray) -> bool:

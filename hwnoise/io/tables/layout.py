@@ -147,7 +147,8 @@ def _is_reading(shape: _Shape, index: int) -> bool:
     repeated = any(other[:1] == row[:1] for other in shape.rows[max(index - 1, 0) : index + 2] if other is not row)
     damaged = all(re.search(r"(?<![\w(])\d[\d.,]*$|^\d", cell) for cell in odd) and shape.kind(index, 0) is Kind.TEXT
     headed = index > 0 and shape.count(index - 1) == (0, len(shape.valued)) and values > others
-    return not shape.is_numbering(index) and (damaged or headed or repeated or shape.kind(index, 0) in _VALUES[:2])
+    led = shape.kind(index, 0) in _VALUES[:2] and row[0].lower() not in DARK_WORDS
+    return not shape.is_numbering(index) and (damaged or headed or repeated or led)
 
 
 def _header(shape: _Shape, above: Sequence[Row]) -> tuple[Row, Row]:

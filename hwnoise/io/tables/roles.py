@@ -11,27 +11,30 @@ from hwnoise.core.errors import InputError
 from hwnoise.io.metadata import bracketed, listed, words
 from hwnoise.io.options import ReadOptions
 from hwnoise.io.tables.cells import DARK_WORDS
+from hwnoise.io.tables.settings import CHANNEL, is_jitter, is_steady, steady_among
 from hwnoise.io.tables.table import Column
 from hwnoise.io.units import is_unit, seconds_in, standard
 
-_TIME = re.compile(r"\b(time(stamps?|s)?|date(time)?|elapsed|epoch|zeit|temps|tiempo|tempo|tijd)\b|^x (value|axis)\b")
+_TIME = re.compile(
+    r"\b(time(stamps?|s)?|date(time)?|elapsed|epoch|unix(time)?|utc|zeit|temps|tiempo|tempo|tijd)\b|^x (value|axis)\b"
+)
 _SETTING = re.compile(r"\b(integration|exposure|dwell|settl\w+|rise|fall|dead|delay|gate|trig\w*)\b")
 _FRACTION = re.compile(r"fraction(al)? ?(sec\w*)?")
 _COUNTER = r"index|idx|samples?|iter(ation)?|points?|seq(uence)?|frame|shot|rep(eat|etition)?|scan|sweep|row|trial|run"
 _INDEX = re.compile(rf"(({_COUNTER}|reading) )?(#|no|nr|num(ber)?|index|id)|{_COUNTER}|[ink]|step|count|unnamed \d+")
 _LEVEL = re.compile(
     r"((light|drive|input|power) )?(level|pattern|set ?point|segment|condition)( #| no| index| id)?|drive ?\d*|dark"
+    r"|[vip] ?set|set \w+|(\w+ ){1,2}set( ?point)?"
 )
 _LABEL = re.compile(r"run|label|setting|group|case|shutter|laser|light|led")
 _SUMS = ("sum", "total", "mean", "average", "avg")
 _STATUS = re.compile(
     r"\b(status|flags?|range|digits|limit\d*|alarm|valid|quality|comments?|notes?|remarks?|peak detect|serial)\b"
-    r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok)$"
+    r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok|sense)$"
 )
+_SPREAD = re.compile(r"(.* )?(std|sd|st(d|andard)? ?dev\w*|variance)|min(imum)?|max(imum)?")
 _SURROUNDINGS = re.compile(r"(ambient |room |sensor )?(temp(erature?)?|humidity)\b")
-_WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor")
-_CHANNEL = re.compile(r"(ch(an(nel)?)?|ai|pd|c) ?\w{1,3}")
-_SHORTEST_LEVEL = 5
+_WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor|pixel")
 
 
 @dataclass
@@ -45,8 +48,9 @@ class Roles:
     """In a table with one row for each channel and shot, the column that names the channel."""
     units: list[Column] = field(default_factory=list)
     """Columns that give the unit of each row."""
-    steady: list[Column] = field(default_factory=list)
-    """Columns that start out like settings. They are read with the channels, as only the whole of them can tell."""
+    steady: dict[Column, bool] = field(default_factory=dict)
+    """Columns that start out like settings, and whether each could be a channel. Only the whole of them can tell, so
+    they are read with the channels."""
 
 
 def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) -> Roles:
@@ -67,6 +71,10 @@ def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) ->
         # Stamps are often the coarser, and a number named "date" is seldom more than a day.
         by_merit = sorted(found.get("time", []), key=lambda column: (not column.unit, "date" in column.name))
         roles.times = by_merit[:1] or (stamps and [*_date_and_clock(stamps), *found.get("fraction", [])[:1]])
+    if not roles.channels and "channel" not in found:  # a lone "Light level" or "Sensor" is what was measured
+        lone = [column for role in ("level", "which") for column in found.get(role, []) if column.kind == "number"]
+        if len(lone) == 1:
+            found = {role: [c for c in these if c not in lone] for role, these in found.items()} | {"channel": lone}
     roles.levels = roles.levels or found.get("level", [])
     roles.indices = found.get("index", [])
     roles.channels = roles.channels or found.get("channel", [])
@@ -78,8 +86,11 @@ def find_roles(columns: list[Column], options: ReadOptions, notes: list[str]) ->
         _refuse_twice(roles.channels)
         _refuse_mixed_rates(roles.channels)
         _refuse_mixed_clocks(found.get("time", []))
-    roles.steady = _steady([*roles.channels, *found.get("channel", [])], set(taken))
-    roles.channels += [column for column in roles.steady if options.channels]
+    steady = steady_among([*roles.channels, *found.get("channel", [])], set(taken))
+    roles.steady = dict.fromkeys(steady, not options.channels)
+    if options.level is None and not roles.which and not roles.levels:  # the number of a run or a step
+        roles.steady |= {column: False for column in roles.indices if is_steady(column)}
+    roles.channels += [column for column, may_be_channel in roles.steady.items() if not may_be_channel]
     used = {*roles.channels, *roles.times, *roles.levels, roles.which, *roles.units}
     if left := [column for column in columns if column not in used and (column.label or column.kind == "number")]:
         notes.append(f"Left out as not channels: {listed(left)}. --channels and --time choose otherwise.")
@@ -92,7 +103,9 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
         return "stamp"
     values = column.sample if column.kind == "text" else column.sample[np.isfinite(column.sample)]
     accompanied = any(other is not column for other in numeric[:2])
-    if accompanied and name and 2 * len(set(values.tolist())) <= max(len(column.sample), 2):
+    labelling = _LABEL.fullmatch(name) or _LEVEL.fullmatch(name) or _WHICH.fullmatch(name)
+    repeats = accompanied and labelling and 2 * len(set(values.tolist())) <= max(len(column.sample), 2)
+    if repeats and (column.kind == "text" or not is_jitter(values)):
         labels = column.kind == "text" and _LABEL.fullmatch(name) and "" not in values
         if labels or (_LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2)):
             return "level" if options.level is None else "other"
@@ -110,6 +123,8 @@ def _role(column: Column, numeric: list[Column], options: ReadOptions, times: li
     if _FRACTION.fullmatch(name):
         return "fraction"
     if _STATUS.search(name) or (_SETTING.search(name) and _TIME.search(name) and accompanied):
+        return "other"
+    if _SPREAD.fullmatch(name) and accompanied and not _even(values):
         return "other"
     if _SURROUNDINGS.match(name) and any(
         not _SURROUNDINGS.match(c.name) and not seconds_in(c.unit or "s") for c in numeric
@@ -132,9 +147,10 @@ def _role_of_numbers(
     timely = _TIME.search(name) or (seconds_in(column.unit) and column.unit != "S")
     if timely and not values.size:
         return "other" if np.isnan(column.sample).all() and name.startswith("x ") else "time"
-    if timely:
-        return "time" if not steps.size or max(np.mean(steps >= 0), np.mean(steps <= 0)) >= 0.5 else "other"
-    if not steps.size or _CHANNEL.fullmatch(name):
+    if timely:  # a measured period or width has a unit of time too
+        one_way = not steps.size or max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.6
+        return "time" if one_way or _TIME.search(name) or name in ("", "t") else "other"
+    if not steps.size or CHANNEL.fullmatch(name):
         return "channel"
     rising, whole = np.mean(steps > 0), not (values % 1).any()
     counts = whole and np.mean(steps == 1) >= 0.5 and ((steps == 1) | (values[1:] <= values[0])).mean() > 0.9
@@ -144,7 +160,8 @@ def _role_of_numbers(
         return "other"
     # Noise does not rise row after row.
     orderly = _even(values) or (rising > 0.95 and steps.size >= 7)
-    if (name == "t" and (orderly or (rising > 0.6 and _even(values[:3])))) or (seconds_in(column.unit) and orderly):
+    restarts = rising > 0.6 and _even(values[:3])
+    if (name in ("t", "ts") and (orderly or restarts)) or (seconds_in(column.unit) and orderly):
         return "time"
     if (
         column is not numeric[0]
@@ -193,25 +210,6 @@ def _refuse_twice(channels: list[Column]) -> None:
     for column in channels:
         if column.name in logarithms and standard(column.unit).endswith("W"):
             raise InputError(f"{logarithms[column.name]} and {column} are one reading: choose one with --channels")
-
-
-def in_long_steps(values: FloatArray) -> bool:
-    """Whether it moves as a setting does, and no noise. The last step may be cut short."""
-    values = values[np.isfinite(values)]
-    edges = np.flatnonzero(values[1:] != values[:-1]) + 1
-    return bool((np.diff(edges, prepend=0).min() if edges.size else len(values)) >= _SHORTEST_LEVEL)
-
-
-def _steady(columns: list[Column], chosen: set[Column]) -> list[Column]:
-    """A column that is named like a noisy one, as PD2 beside PD1, is a channel however still it is."""
-
-    def family(column: Column) -> str:
-        return re.sub(r"\d+| \w$|^\w$", "", column.name)
-
-    named = [column for column in columns if column not in chosen and family(column)]
-    quiet = dict.fromkeys(column for column in named if in_long_steps(column.sample))
-    families = {family(column) for column in columns if column not in quiet} if quiet else set()
-    return [c for c in quiet if families and family(c) not in families and not _CHANNEL.fullmatch(c.name)]
 
 
 def _refuse_mixed_rates(channels: list[Column]) -> None:
