@@ -105,6 +105,24 @@ def test_two_analog_layers_scatter_as_simulated(changes):
     assert all(layer.agrees for layer in result.layers)
 
 
+@pytest.mark.parametrize("net", [hn.Network([*NET.layers[:3], hn.Dense(W[1])]), NET])
+def test_a_narrow_drifting_device_scatters_as_predicted(net):
+    drift = hn.Drift(wanders=[hn.Wander(fraction=0.9, memory_readings=10)])
+    device = hn.Emulator(5, hn.NoiseModel(additive_correlated=1e-4, drift={"additive_correlated": drift}), rng=0)
+    result = hn.run(net, np.tile(X, (20, 1)), device, device.noise, repeats=10)
+    assert result.variance.mean() == pytest.approx(result.predicted.variance.mean(), rel=0.1)
+    assert result.layers[0].measured.noise_rms == pytest.approx(result.layers[0].predicted.noise_rms, rel=0.05)
+    assert all(layer.agrees for layer in result.layers)
+    plans = plan_run(net, result.inputs, device, device.noise)
+    assert [layer.recording.readings.shape[:2] for layer in result.layers] == [(p.patterns, p.repeats) for p in plans]
+
+
+def test_readings_at_an_end_that_float32_cannot_hold_count_as_clipped():
+    device = hn.Emulator(8, hn.NoiseModel(additive_uncorrelated=1e-2, clip=(-0.02, 0.9)), rng=0)
+    expected = hn.simulate(NET, X, device.noise, rng=0).clipped
+    assert hn.run(NET, X, device, device.noise, repeats=100).clipped == pytest.approx(expected, rel=0.05)
+
+
 def test_images_go_through_in_tiles():
     rng = np.random.default_rng(1)
     net = hn.Network([hn.Conv2d(rng.normal(size=(2, 1, 3, 3))), hn.ReLU(), hn.Analog(), hn.MaxPool(2), hn.Analog()])

@@ -72,7 +72,9 @@ class LayerRun:
 
     index: int
     recording: Recording
-    """The raw readings, with one pattern for each tile of each row."""
+    """The raw readings, in the order of time."""
+    readings: FloatArray
+    """The same, row by row."""
     step: DeviceStep
     asked: FloatArray
     """(row, neuron). A row is a sample in the first analog layer, and one repeat of a sample in later ones."""
@@ -81,7 +83,7 @@ class LayerRun:
     @functools.cached_property
     def measured(self) -> Errors:
         """On evenly spaced rows, if there are millions of values."""
-        readings = self.recording.readings
+        readings = self.readings
         chosen = slice(None, None, math.ceil(readings.size / _COMPARED_VALUES))
         readings = readings.reshape(len(self.asked), -1, *readings.shape[1:])[chosen]
         outputs = self.step.activations(readings.reshape(-1, *readings.shape[2:]), np.float64)[0]

@@ -16,6 +16,7 @@ from hwnoise.core.plan import Plan
 from hwnoise.core.progress import progress_bar
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.blocks import map_blocks
+from hwnoise.networks.intensities import sources
 from hwnoise.networks.network import Network, forward, network_of, widest
 from hwnoise.networks.outputs import Tally
 from hwnoise.networks.placement import placed
@@ -29,6 +30,7 @@ from hwnoise.networks.running.storing import LayerRecorder, discard, layer_files
 from hwnoise.networks.scenario import Scenario
 
 _TIMED_PATTERNS = 64
+_SLIGHT_DRIFT = 0.05  # of a source's variance; up to it, holding each pattern is worth the time that it saves
 
 
 @overload
@@ -89,10 +91,12 @@ def run(
         recorder = LayerRecorder(device, snapshot, advance, resume=resume, overwrite=overwrite)
         for index, step in job.steps.items():
             drive, beyond = _drives(step, asked)
+            drive = job.in_passes(drive, step.placement.tiles)
             recording = recorder.record(drive, step.readings_for(job.repeats_of(index)), files.get(index))
-            following, clipped = job.onwards(index, recording.readings, tally)
-            share = (beyond + clipped / job.repeats_of(index)) / asked.size
-            layers.append(LayerRun(index, recording, step, asked, share))
+            readings = job.by_sample(recording.readings)
+            following, clipped = job.onwards(index, readings, tally)
+            share = beyond / asked.size + clipped / (len(job.inputs) * job.repeats * step.placement.neurons)
+            layers.append(LayerRun(index, recording, readings, step, asked, share))
             asked = following
     sizes = [layer.step.placement.neurons for layer in layers]
     distribution = tally.distribution(float(np.average([layer.clipped for layer in layers], weights=sizes)))
@@ -153,6 +157,9 @@ class _Job:
     ) -> None:
         self.inputs, self.repeats = network_of(net).checked_inputs(x), whole_number(repeats, "repeats")
         self.noise = noise = model_for(device, calibration)
+        # Held for all its repeats, a drifting tile would hardly vary, and would share nothing with the next tile.
+        drifts = any(drift and drift.slow_fraction > _SLIGHT_DRIFT for drift in sources(noise).values())
+        self._passes = self.repeats if drifts else 1
         self.shapes = net.shapes(self.inputs.shape[1:])
         # The layers before the first analog one are computed once, for the placement and for the run.
         self._first = first = min(net.analog, default=0)
@@ -174,8 +181,21 @@ class _Job:
         }
 
     def repeats_of(self, index: int) -> int:
-        """Only the first analog layer has the same drive in each repeat."""
-        return self.repeats if index == self._first else 1
+        """For how many repeats a pattern is held. Only the first analog layer has the same drive in each."""
+        return self.repeats // self._passes if index == self._first else 1
+
+    def in_passes(self, drive: FloatArray, tiles: int) -> FloatArray:
+        """Drives that come sample by sample, in the order of time: under drift, one pass over them for each repeat."""
+        if self._passes == 1:
+            return drive
+        rows = drive.reshape(len(self.inputs), -1, tiles, drive.shape[1]).swapaxes(0, 1)
+        return np.broadcast_to(rows, (self._passes, *rows.shape[1:])).copy().reshape(-1, drive.shape[1])
+
+    def by_sample(self, readings: FloatArray) -> FloatArray:
+        """Undoes the order of `in_passes`."""
+        if self._passes == 1:
+            return readings
+        return readings.reshape(self._passes, len(self.inputs), -1).swapaxes(0, 1).reshape(readings.shape)
 
     def plans(self) -> list[_Size]:
         shots = len(self.inputs) * self.repeats
