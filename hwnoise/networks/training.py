@@ -155,7 +155,9 @@ def _checked_targets(labels: ArrayLike, loss: Loss, samples: int, outputs: int) 
     if targets.shape[:1] != (samples,) or targets.size != samples * outputs:
         raise InputError(f"labels must hold {outputs} outputs for each of {samples} samples, not {targets.shape}")
     targets = targets.reshape(samples, outputs)
-    return targets.astype(np.float32), float(targets.var(axis=0).mean())
+    # A constant would meet equal targets exactly, so they are judged against an answer of zero.
+    spread = targets.var(axis=0) if np.ptp(targets, axis=0).any() else np.square(targets[0], dtype=np.float64)
+    return targets.astype(np.float32), float(spread.mean())
 
 
 class _Trainer:

@@ -180,3 +180,10 @@ def test_progress_goes_to_stderr(capsys):
     out, err = capsys.readouterr()
     assert not out
     assert "100/100" in err
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_noise_on_one_sample_is_not_taken_for_divergence(seed):
+    net, x = hn.Network([hn.Analog(), hn.Dense(np.ones((2, 1)))]), np.ones((1, 2))
+    trained = hn.train(net, x, net(x), hn.NoiseModel(additive_correlated=1e-3), loss="squared_error", rng=seed)
+    assert trained(x) == pytest.approx(2, abs=0.1)
