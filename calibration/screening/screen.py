@@ -10,7 +10,7 @@ from hwnoise.calibration.cells import Cells, Moments, cells_of, dark_level, mome
 from hwnoise.calibration.fit.likelihood import Fit, maximize
 from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.calibration.response.curves import Response, fit_response
-from hwnoise.calibration.screening import outliers, patches, resolution, saturation
+from hwnoise.calibration.screening import copies, outliers, patches, resolution, saturation
 from hwnoise.calibration.screening.dark import above_dimmest, dark_is_clipped, unknown_dark
 from hwnoise.calibration.screening.settling import Settling, find_settling, settling_problem
 from hwnoise.calibration.wording import percent
@@ -46,6 +46,7 @@ class _Pass:
     rails: saturation.Rails
     saturated: BoolArray
     dead: BoolArray
+    computed: BoolArray
     stuck: BoolArray
     gross: BoolArray
     unresolved_share: float
@@ -71,6 +72,8 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *,
     stuck = resolution.stuck(cells, step)
     stuck &= (cells.usable & ~stuck).any()  # if nothing else is left, the readings are simply constant
     cells = cells.without(stuck)
+    computed = copies.computed_channels(cells)
+    cells = cells.without(computed)
     unresolved = resolution.unresolved(cells, step)
     share = float(cells.repeats @ unresolved.sum(axis=1) / (cells.repeats @ cells.usable.sum(axis=1)))
     if share < 1:
@@ -82,7 +85,7 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *,
         return _look(bursts, moments, slots, noisy_dark=True)
     if not cells.is_dark.any() and (shifted := above_dimmest(fit, slots)):
         fit, dark = shifted
-    return _Pass(moments, fit, dark, step, rails, saturated, dead, stuck, gross, share)
+    return _Pass(moments, fit, dark, step, rails, saturated, dead, computed, stuck, gross, share)
 
 
 def _without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
@@ -156,6 +159,8 @@ def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float |
         problems.append(Problem(code="outliers", message=f"{found} {advice}"))
     if problem := resolution.dead_problem(look.dead, look.stuck):
         problems.append(problem)
+    if look.computed.any():
+        problems.append(copies.copies_problem(look.computed))
     return fit, Screened(
         look.dark, look.step, look.rails, saturated, look.dead, look.unresolved_share, response, settling, problems
     )

@@ -195,3 +195,18 @@ def test_a_variance_that_bends_down_is_not_passed(rng, clean):
         "poor_fit",
         "saturation",
     }
+
+
+@pytest.mark.parametrize("weights", [[0, 0, 1], [1, -1, 1], [1 / 3, 1 / 3, 1 / 3]])
+def test_a_math_trace(clean, weights):
+    def with_trace(values):
+        return np.concatenate([values, (values[..., :3] @ weights)[..., None]], axis=-1).round(6)
+
+    cal = check(with_trace(clean.readings), with_trace(clean.dark), "dead_channel")
+    assert "channel 16 are copied or computed" in cal.problems[0].message
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_channels_with_only_shared_noise_are_no_copies(channels):
+    noise = hn.NoiseModel(additive_correlated=1e-3, multiplicative_correlated=1e-3)
+    assert not hn.calibrate(hn.acquire(hn.Emulator(channels, noise, rng=0))).problems

@@ -286,3 +286,11 @@ def test_oddities_deep_in_a_long_file(read, monkeypatch, on_disk):
 def test_limits(read, pieces, cause):
     with pytest.raises(hn.FileError, match=cause):
         read("".join(itertools.repeat(*pieces)))
+
+
+def test_a_melted_frame_and_a_math_trace(read):
+    melted = "".join(
+        f"{time},{name},{row[column]}\n" for column, name in enumerate("ab") for time, row in enumerate(TWO)
+    )
+    assert_array_equal(read("time,variable,value\n" + melted).readings[0], TWO)
+    assert_array_equal(read("MATH1,CH1,CH2\n" + after(3.75, 3.75, 3.875)).readings[0], TWO)

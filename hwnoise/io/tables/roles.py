@@ -30,11 +30,11 @@ _LABEL = re.compile(r"run|label|setting|group|case|shutter|laser|light|led")
 _SUMS = ("sum", "total", "mean", "average", "avg")
 _STATUS = re.compile(
     r"\b(status|flags?|range|digits|limit\d*|alarm|valid|quality|comments?|notes?|remarks?|peak detect|serial)\b"
-    r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok|sense)$"
+    r"|^(state|mode|error( code)?|overload(ed)?|overflow|nplc|gain|trigger|marker|event|ok|sense|ma?th ?\d?)$"
 )
 _SPREAD = re.compile(r"(.* )?(std|sd|st(d|andard)? ?dev\w*|variance)|min(imum)?|max(imum)?")
 _SURROUNDINGS = re.compile(r"(ambient |room |sensor )?(temp(erature?)?|humidity)\b")
-_WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor|pixel")
+_WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor|pixel|variable")
 
 
 @dataclass
