@@ -18,7 +18,7 @@ def computed_channels(cells: Cells) -> BoolArray:
         return computed
     rows = np.flatnonzero(cells.usable[:, channels].all(axis=1))
     rows = rows[:: max(1, -(-rows.size // _BURSTS))]
-    steps = [np.diff(cells.bursts[row].take(channels, _SHOTS), axis=0) for row in rows]
+    steps = [np.diff(cells.bursts[row].take(channels, _SHOTS), axis=0) for row in rows.tolist()]
     if sum(map(len, steps)) < 4 * channels.size + 30:
         return computed
     scatters = np.array([part.T @ part for part in steps])
