@@ -35,9 +35,7 @@ class Sampler:
         self._drive = Source(key, _DRIVE_STREAM, int(noise.drive_of_channel(channels).max()) + 1, None)
         variances = dict(zip(_PRIVATE_TERMS, noise.private_variances(channels), strict=True))
         white = np.array([row * (term not in drift) for term, row in variances.items()])
-        self._white: dict[object, FloatArray] = {
-            np.dtype(dtype): white.astype(dtype) for dtype in (np.float32, np.float64)
-        }
+        self._white: dict[object, FloatArray] = {white.dtype: white}  # float32 on demand: it can overflow
         self._drifting = [
             (term, np.sqrt(row), source(term, channels)) for term, row in variances.items() if term in drift
         ]
@@ -67,7 +65,8 @@ class Sampler:
         offsets = math.sqrt(2 * self.noise.additive_correlated) * self._offset.draw(first_shot, shots)[:, 0]
         offsets = offsets.astype(out.dtype, copy=False)
 
-        white = self._white[out.dtype]
+        if (white := self._white.get(out.dtype)) is None:
+            white = self._white[out.dtype] = self._white[np.dtype(np.float64)].astype(out.dtype)
 
         def fill(start: int, stop: int) -> None:
             part, shot, row = slice(start, stop), first_shot + start, first_row + start
