@@ -22,7 +22,7 @@ _ACCURACY_SHOTS = 1 << 19  # over all samples: the standard error is then 0.07 p
 _FEW_REPEATS, _MANY_REPEATS = 256, 1 << 15  # they give each sample's variance to 9%, and to 0.8%
 _PILOT_SAMPLES = 32
 _TOLERANCE, _ACCURACY_TOLERANCE = 0.02, 0.003
-_MANY_SUMMANDS = 128
+_MANY_SUMMANDS = 42  # as from 128 equally noisy pools with Gaussian weights
 
 
 def predict(net: Network, x: ArrayLike, noise: NoiseModel | Calibration, *, fallback: bool = True) -> Outputs:
@@ -58,7 +58,7 @@ def predicted(scenario: Scenario, noise: NoiseModel | Calibration, shots: int, *
     def sums_are_gaussian() -> bool:
         if not (isinstance(way, Conditional) and way.shallow):
             return False
-        return not fallback or (way.trusted and way.summands >= _MANY_SUMMANDS) or pilot.confirms_votes()
+        return not fallback or (way.trusted and way.summands() >= _MANY_SUMMANDS) or pilot.confirms_votes()
 
     def votes(model: NoiseModel, draws: int, *, aligned: bool) -> Votes:
         other = scenario.under(model)

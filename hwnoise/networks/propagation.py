@@ -23,10 +23,12 @@ from hwnoise.networks.moments import (
     through_detector,
     unpacked,
 )
+from hwnoise.networks.network import forward
 from hwnoise.networks.outputs import Tally, Votes
 from hwnoise.networks.scenario import Scenario
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_TYPICAL_SAMPLES = 8
 
 
 class Propagation:
@@ -147,7 +149,7 @@ class Conditional(Propagation):
         """Whether the outputs are sums over independent neurons, and so nearly Gaussian given gain and offset."""
         bends = [layer for layer in local if not layer.affine]
         self.trusted = self.shallow and not clips and len(bends) == 1 and isinstance(bends[0], MaxPool)
-        self.summands = scenario.sizes[stop]
+        self._sums_from = stop
         self._offset_deviation, self._offset_loadings = step.offset_deviation, np.zeros(scenario.sizes[-1])
         if self.trusted:  # an offset passes through a maximum unchanged
             readout = collapse(layers, scenario.shapes, stop, len(layers))
@@ -159,6 +161,18 @@ class Conditional(Propagation):
         gains = _split_rule(-1 / gain, 3, 6 if strong else 3) if gain else [(0.0, 1.0)]
         offsets = _split_rule(0.0, 3, 3) if self._offset_deviation else [(0.0, 1.0)]
         self._nodes = [(u, v, share * other) for (u, share), (v, other) in itertools.product(gains, offsets)]
+
+    def summands(self) -> float:
+        """How many equal pools would make a sum as nearly Gaussian as a typical output is. Only if `trusted`."""
+        scenario, stop = self.scenario.thinned(_TYPICAL_SAMPLES), self._sums_from
+        layers, start, step = scenario.net.layers, scenario.first + 1, scenario.step
+        own = step.private_variance(scenario.activations(slice(None), np.float64)[0] + step.placement.shift, 1.0)
+        pooled = forward(layers[start:stop], own.reshape(-1, *scenario.shapes[start])).reshape(len(own), -1)
+        squares = collapse(layers, scenario.shapes, stop, len(layers)).w ** 2
+        pooled, squares = (each / (each.max() or 1.0) for each in (pooled, squares))
+        peaks = pooled**2 @ squares**2
+        noisy = peaks > 0
+        return float(np.median((pooled @ squares)[noisy] ** 2 / peaks[noisy])) if noisy.any() else math.inf
 
     def _given(self, activations: FloatArray, u: float | FloatArray, v: float | FloatArray) -> Gaussian:
         """The outputs when gain and offset lie u and v deviations from their means."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise import NoiseModel
+from hwnoise.emulator.sources import normals
 from hwnoise.networks.analog import AnalogStep
 from hwnoise.networks.blocks import map_blocks
 from hwnoise.networks.network import Network, forward, widest
@@ -69,11 +70,16 @@ class Scenario:
     def sampling_type(self) -> type[np.floating]:
         """float32, unless its rounding or its range would show in the noise."""
         few: FloatArray = self.inputs[:: math.ceil(len(self.inputs) / 8)].astype(np.float64)
-        for index, layer in enumerate(self.net.layers[: max(self.steps) + 1]):
-            few = layer.forward(few)
+        dark = 0.0 if self.noise.dark_offset is None else np.abs(self.noise.dark_offset).max()
+        few = stirred = forward(self.net.layers[: self.first], few)
+        for index, layer in enumerate(self.net.layers[self.first :], self.first):
+            few, stirred = layer.forward(few), layer.forward(stirred)
             if step := self.steps.get(index):
-                rows = few.reshape(len(few), -1)
-                largest, deviation = np.abs(rows).max() + abs(step.placement.shift), step.deviation(rows).max()
-                if not max(1e-4 * largest, 1e-12) < deviation < 1e12:
+                rows, placement = few.reshape(len(few), -1), step.placement
+                largest = np.abs(rows).max() + abs(placement.shift) + dark / abs(placement.scale)
+                deviation = step.deviation(rows)
+                if not max(1e-4 * largest, 1e-12) < deviation.max() < 1e12:
                     return np.float64
-        return np.float32
+                stirred = stirred + (deviation * normals(0, 0, 0, *rows.shape)).reshape(few.shape)
+        # A large bias, as of a regression in its own units, can hide the noise at the outputs too.
+        return np.float32 if np.abs(stirred - few).max() > 1e-5 * np.abs(few).max() else np.float64

@@ -437,3 +437,21 @@ def test_the_variance_has_ddof_1():
 def test_bad_input_names_the_cause(call, message):
     with pytest.raises(hn.InputError, match=message):
         call()
+
+
+def test_a_sparse_readout_of_many_maxima_is_not_taken_for_gaussian():
+    x = np.zeros((1, 1, 24, 24))
+    x[0, 0, 0, 0], x[0, 0, :2, 2:4] = 1.0, 0.5
+    net = hn.Network([hn.Analog(), hn.MaxPool(2), hn.Flatten(), hn.Dense(np.eye(144, 2))])
+    gains = 1 + np.random.default_rng(0).normal(size=(5, 400_000))
+    expected = np.mean(np.maximum(gains[0], 0) >= 0.5 * gains[1:].max(axis=0))
+    predicted = hn.predict(net, x, hn.NoiseModel(multiplicative_uncorrelated=0.5))
+    assert predicted.accuracy([0]).value == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize(("bias", "dark"), [(1e6, 0.0), (0.0, 1e6)])
+def test_faint_noise_is_not_lost_beside_a_large_bias_or_dark_offset(bias, dark):
+    net, x = hn.Network([hn.Analog(), hn.Dense(np.eye(2), [bias, bias])]), np.eye(2)
+    device = hn.Emulator(2, hn.NoiseModel(additive_uncorrelated=1e-6, dark_offset=dark), rng=0)
+    for found in (hn.simulate(net, x, device.noise, 4000, rng=0), hn.run(net, x, device, device.noise, 4000)):
+        assert found.variance.mean() == pytest.approx(2e-6, rel=0.05)
