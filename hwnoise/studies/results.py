@@ -29,21 +29,24 @@ def plain_result(returned: object) -> Result:
     import xarray as xr
 
     named: dict[str, Any] = {}
+    if returned is None:
+        raise InputError("the job returned None, not real numbers. A result that may be None goes in a dict")
     for name, value in returned.items() if isinstance(returned, Mapping) else [("value", returned)]:
         if isinstance(value, Estimate):
             named |= {str(name): value.value, f"{name}_low": value.low, f"{name}_high": value.high}
         else:
             named[str(name)] = value
-    variables, not_finite = {}, []
+    variables, faults = {}, dict[str, list[str]]()
     for name, value in named.items():
-        data = real_array(value, f"the job's result {name!r}").astype(np.float64)
+        data = real_array(np.nan if value is None else value, f"the job's result {name!r}").astype(np.float64)
         dims, coords = [f"{name}_{axis}" for axis in range(data.ndim)], {}
         if isinstance(value, xr.DataArray):
             dims, coords = list(map(str, value.dims)), {str(dim): at.tolist() for dim, at in value.indexes.items()}
         variables[name] = Variable(dims=dims, coords=coords, data=data)
         if not np.isfinite(data).all():
-            not_finite.append(name)
-    return Result(variables=variables, problem=f"not finite: {', '.join(not_finite)}" if not_finite else "")
+            faults.setdefault("no value" if value is None else "not finite", []).append(name)
+    problem = "; ".join(f"{fault}: {', '.join(names)}" for fault, names in faults.items())
+    return Result(variables=variables, problem=problem)
 
 
 def gathered(axes: Axes, results: Sequence[Result]) -> "xr.Dataset":

@@ -46,8 +46,8 @@ def sweep(
 
     `point.noise` is `noise` (by default none) with that one term set to D. The job returns a number, an array, an
     `Estimate`, a `DataArray`, or a dict of them. The variable `problem` says where training diverged or a result is
-    not finite. `executor` is any `concurrent.futures` executor or a Dask client; the numbers do not depend on it.
-    Each finished point is added to the file `out`, from which `resume=True` goes on.
+    None or not finite. `executor` is any `concurrent.futures` executor or a Dask client; the numbers do not depend on
+    it. Each finished point is added to the file `out`, from which `resume=True` goes on.
     """
     if not callable(job):
         raise InputError(f"job must be a function of one point, not {type(job).__name__}")

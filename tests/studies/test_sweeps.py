@@ -188,3 +188,9 @@ def test_dask_gives_the_same_numbers_after_losing_a_worker(tmp_path):
     assert (tmp_path / "died").exists()
     xr.testing.assert_identical(found, hn.sweep(measured, [0.1], seeds=3))
     xr.testing.assert_identical(found, through_executor)
+
+
+def test_a_result_of_none_marks_its_point_and_the_sweep_goes_on():
+    found = hn.sweep(lambda point: {"rmse": None if point["seed"] else 0.5}, seeds=2)
+    assert found.problem.values.tolist() == ["", "no value: rmse"]
+    assert found.rmse[0] == 0.5
