@@ -102,6 +102,10 @@ def insert(
     for name in names:
         if name not in modules:
             raise InputError(f"the model has no layer {name!r}: its layers are {list(modules)[1:]!r:.2000}")
+        owner = modules[name.rpartition(".")[0]]
+        listing = isinstance(modules[name], torch.nn.ModuleList | torch.nn.ModuleDict)
+        if listing or (type(owner) is torch.nn.MultiheadAttention and name):
+            raise InputError(f"torch never calls the layer {name!r} itself, so no noise would enter: name another")
         if _hooks_of(modules[name]):
             raise InputError(f"layer {name!r} is analog already: remove that first")
     if not names or len({modules[name] for name in names}) < len(names):
@@ -117,7 +121,7 @@ def insert(
     }
     inserted = Inserted(model, layers)
     try:
-        if needs_ranges:
+        if x is not None:
             inserted.place(x)
     except BaseException:
         inserted.remove()

@@ -129,3 +129,14 @@ def test_mistakes_are_named():
 def test_the_example_wins_accuracy_back():
     found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pytorch_retraining.py"))["main"]()
     assert found["measured"] + 0.02 < min(found["predicted"], found["retrained"])
+
+
+def test_a_layer_that_is_never_called_is_refused_under_a_typed_model_too():
+    noise, model = hn.NoiseModel(additive_uncorrelated=1e-3), torch.nn.Linear(2, 2)
+    model.spare = torch.nn.ReLU()
+    with pytest.raises(hn.InputError, match="never calls"):
+        insert(model, "spare", noise, torch.ones(1, 2))
+    for name in ("layers", "layers.0.self_attn.out_proj"):
+        encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+        with pytest.raises(hn.InputError, match="never calls"):
+            insert(encoder, name, noise)
