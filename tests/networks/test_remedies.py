@@ -265,3 +265,10 @@ def test_the_original_network_is_left_alone():
 def test_bad_input_names_the_cause(call, message):
     with pytest.raises(hn.InputError, match=message):
         call()
+
+
+def test_the_ranking_avoids_as_many_bad_channels_as_the_cost_allows():
+    net, x = hn.Network([hn.Analog(), hn.Dense(np.eye(3))]), np.random.default_rng(0).normal(size=(40, 3))
+    noise = hn.NoiseModel(additive_uncorrelated=1e-5, additive_profile=[1000, 1, 100, 1])
+    ranking = hn.rank_remedies(net, x, noise, max_cost=1)
+    assert ranking.best().remedy.avoid == 1

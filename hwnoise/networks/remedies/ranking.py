@@ -105,7 +105,7 @@ def rank_remedies(
     judge = _Judge(scenario, None if labels is None else classes_of(scenario, labels), most)
 
     mixture = judge.baseline
-    for change in _cheap_changes(scenario):
+    for change in _cheap_changes(scenario, most):
         judge.tried(Remedy(**change))
         both = judge.tried(mixture.remedy.replace(**change))
         if both and both.recommended and both.merit > _LEAST_GAIN * mixture.merit:
@@ -120,13 +120,14 @@ def rank_remedies(
     return Ranking(judge.baseline, tuple(ranked), judge.clean_accuracy, len(judge.clean))
 
 
-def _cheap_changes(scenario: Scenario) -> Iterator[dict[str, int]]:
+def _cheap_changes(scenario: Scenario, max_cost: float) -> Iterator[dict[str, int]]:
     """The remedies that need few further channels or none, as far as they suit the noise."""
     noise, placement = scenario.noise, scenario.step.placement
     if noise.width:
         errors = np.sort(channel_errors(noise, placement.range, scenario.thinned(256).reaching(scenario.first)))
         kept = np.arange(1, noise.width + 1)
-        merits = 1 / ((np.cumsum(errors) / kept + 1e-300) * np.ceil(placement.neurons / kept))
+        tiles = np.ceil(placement.neurons / kept)
+        merits = (tiles <= max_cost * placement.tiles) / ((np.cumsum(errors) / kept + 1e-300) * tiles)
         if avoid := int(np.argmax(merits[::-1] > (1 - 1e-6) * merits.max())):
             yield {"avoid": avoid}
     if noise.span:
