@@ -48,6 +48,12 @@ def test_the_text_and_the_report_put_problems_first(job, cli, tmp_path):
     assert page.index("&lt;b&gt;It drifts.") < page.index("The effect on a network") < page.index("solve readout")
 
 
+def test_an_accuracy_of_zero_is_shown(job, cli):
+    _, x, labels = job
+    np.savez("test.npz", x=x[:2], labels=(labels[:2] + 1) % 3)
+    assert "0.00 % without noise" in cli("predict", *FILES).out
+
+
 def test_a_regression_has_errors_in_place_of_accuracy(job, cli):
     net, x, _ = job
     np.savez("test.npz", x=x[:5], y=net(x[:5]) + 1)

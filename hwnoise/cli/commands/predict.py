@@ -95,7 +95,8 @@ def command(
     from hwnoise.networks.outputs import percent
 
     lines = [*(f"PROBLEM {problem.code}: {problem.message}" for problem in cal.problems), repr(outputs)]
-    lines += [f"Accuracy: {percent(accuracy)}, and {100 * ideal:.2f} % without noise"] if accuracy and ideal else []
+    if accuracy and ideal is not None:
+        lines.append(f"Accuracy: {percent(accuracy)}, and {100 * ideal:.2f} % without noise")
     lines += [f"Rms error against the {name}: {error:.3g}" for name, error in errors.items()]
     saved = chosen and f"Wrote {save} with {chosen.remedy}, at {chosen.cost:.3g} times the work"
     parts = ("\n".join(lines), budget, tolerance, ranking, saved, report and f"Wrote {report}")

@@ -161,7 +161,7 @@ class _Reader:
             if len(whole) > 1 and whole[0] == self._batch:
                 return reshaping(self._shape, whole[1:])
             if out not in self._results:
-                raise InputError("it mixes the samples of a batch")
+                raise InputError("it mixes the samples of a batch, or squeezes out their only axis before the end")
             return []  # a regressor's last step lays its outputs in one column
         if node.op == "Dropout":
             node.attributes.clear()
