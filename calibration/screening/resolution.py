@@ -58,7 +58,7 @@ def quantization_problem(share_unresolved: float, rounding_share: float, step: f
     return None
 
 
-def dead_channels(cells: Cells, step: FloatArray) -> BoolArray:
+def dead_channels(cells: Cells, step_variance: FloatArray, step: FloatArray) -> BoolArray:
     """Channels that never change, or never see light, while most others do."""
     lit = ~cells.is_dark
     brightest = np.where(cells.usable, cells.mean, -np.inf).max(axis=0)
@@ -68,7 +68,10 @@ def dead_channels(cells: Cells, step: FloatArray) -> BoolArray:
     if dead.all() or (len(cells.bursts) == 1 and np.median(variance) < np.median(step) ** 2):
         return np.zeros(cells.channels, bool)
     if lit.sum() >= 3:
-        swing, error = brightest - darkest, np.sqrt(variance / cells.repeats.min())
+        # Drift makes a mean less sure. Steps show only the least of that, since white noise hides it: so the square.
+        quick, repeats = step_variance.mean(axis=0), cells.repeats.min()
+        slowness = np.divide(2 * variance, quick, out=np.ones_like(quick), where=quick > 0) - 1
+        swing, error = brightest - darkest, np.sqrt(variance * np.clip(slowness**2, 1, max(repeats / 4, 1)) / repeats)
         typical = np.quantile(swing[np.isfinite(swing)], 0.75) if np.isfinite(swing).any() else 0.0
         dead |= (swing < 10 * error) & (30 * error < typical) & (swing < typical / 20)
         # An open input can be so noisy that its means wander further than that.

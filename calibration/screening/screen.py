@@ -61,7 +61,7 @@ def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *,
         cause = "overloads: choose a wider range" if overloaded.any() else cause
         raise InputError(f"no pattern can be used on any channel, since they all hold {cause}")
     step = resolution.adc_step(cells)
-    dead = resolution.dead_channels(cells, step) & cells.live
+    dead = resolution.dead_channels(cells, moments.step_variance, step) & cells.live
     cells = cells.without(dead | unknown_dark(cells))
     rails = saturation.find_rails(cells, moments, step, noisy_dark=noisy_dark)
     saturated = overloaded

@@ -210,3 +210,12 @@ def test_a_math_trace(clean, weights):
 def test_channels_with_only_shared_noise_are_no_copies(channels):
     noise = hn.NoiseModel(additive_correlated=1e-3, multiplicative_correlated=1e-3)
     assert not hn.calibrate(hn.acquire(hn.Emulator(channels, noise, rng=0))).problems
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dead_channel_under_drift(seed):
+    drift = {"additive_correlated": hn.Drift(wanders=[hn.Wander(fraction=0.8, memory_readings=20)])}
+    noise = hn.NoiseModel(additive_uncorrelated=200, additive_correlated=2000, gain=[4000, 4400, 0, 3600], drift=drift)
+    cal = hn.calibrate(hn.acquire(hn.Emulator(4, noise, rng=seed)))
+    assert {problem.code for problem in cal.problems} == {"dead_channel", "drift"}
+    assert cal.noise.span == pytest.approx((0, 3600), abs=80)
