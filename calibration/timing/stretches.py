@@ -35,7 +35,7 @@ class Stretches:
         starts: FloatArray = np.zeros(1)
         for row in self.rows:
             firsts, times = _stretches(bursts[row])
-            if len(bursts[row]) < LEAST_REPEATS * len(firsts):  # uneven rather than broken
+            if np.median(np.diff(firsts, append=len(bursts[row]))) < LEAST_REPEATS:  # uneven rather than broken
                 firsts, times = firsts[:1], times[:1]
             self._bounds[row] = [*firsts, len(bursts[row])]
             starts = times if len(times) > len(starts) else starts

@@ -141,3 +141,17 @@ def test_long_bursts_are_studied_in_time_by_their_start(monkeypatch):
         found, wanted = cut.estimates[name], whole.estimates[name]
         assert found.value == pytest.approx(wanted.value, rel=0.005)
         assert found.high - found.low == pytest.approx(wanted.high - wanted.low, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pauses_at_random_are_not_drift(seed):
+    rng = np.random.default_rng(seed)
+    measured = hn.acquire(hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=1e-4, shot=1e-3), rng=seed))
+    steps = np.ones(measured.readings.shape[:2])
+    for pattern in rng.choice(len(steps), rng.integers(1, len(steps))):
+        first = rng.integers(steps.shape[1])
+        steps[pattern, first : first + rng.integers(1, 12)] = rng.uniform(4, 100)
+        steps[pattern, rng.integers(steps.shape[1], size=rng.integers(4))] = 10
+    cal = hn.calibrate(hn.Recording(measured.readings, dark=measured.dark, times_s=steps.cumsum().reshape(steps.shape)))
+    assert not cal.problems
+    assert cal.estimates["shot"].value == pytest.approx(1e-3, rel=0.2)
