@@ -71,7 +71,11 @@ class Stretches:
         """The degrees of freedom of each scale, for each reading of white noise."""
         m, n = self.factors, self.length
         within = (1.5 * (n - 1) / m - 2 * (n - 2) / n) * 4 * m**2 / (4 * m**2 + 5) / (n - 1)
-        return np.asarray(within if self.count == 1 else np.append(within, (self.count - 1) / (self.count * n)))
+        if self.count == 1:
+            return np.asarray(within)
+        # Pauses that come by chance give each burst another count of gaps.
+        gaps = 1 / np.mean([1 / (len(bounds) - 2) for bounds in self._bounds.values() if len(bounds) > 2])
+        return np.append(within, gaps / max(self.count * n, self.repeats))
 
     def spectrum(self, row: int, series: FloatArray) -> tuple[FloatArray, int]:
         """The mean periodogram (series, frequency), flat at the variance for white noise, and its count of windows."""
