@@ -294,3 +294,8 @@ def test_a_melted_frame_and_a_math_trace(read):
     )
     assert_array_equal(read("time,variable,value\n" + melted).readings[0], TWO)
     assert_array_equal(read("MATH1,CH1,CH2\n" + after(3.75, 3.75, 3.875)).readings[0], TWO)
+
+
+def test_points_among_decimal_commas_are_not_read_as_decimals(read):
+    with pytest.raises(hn.HwnoiseError, match="decimal mark"):
+        read("a;b\n1,5;1.234\n2,5;1.236\n3,25;1.231\n", decimal=",")

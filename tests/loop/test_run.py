@@ -290,3 +290,10 @@ def test_through_pyvisa_and_virtual_instruments(folder, cli):
         refused = cli(*arguments("virtual.toml"), "-o", "other.nc")
         assert (refused.status, "the unit is W, not V" in refused.err) == (2, True)
         assert [len(source.history(1)) for source in sources] == before
+
+
+def test_a_detector_with_one_rail_clips_nothing_below_it():
+    # A calibration that met only the upper rail puts the lower one far away.
+    device = hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=1e-6, clip=(-1e30, 2.0)), rng=0)
+    net = hn.Network([hn.Dense(np.eye(4)), hn.Sigmoid(), hn.Analog(), hn.Dense(np.eye(4))])
+    assert hn.run(net, np.random.default_rng(0).normal(size=(20, 4)), device, device.noise).clipped == 0

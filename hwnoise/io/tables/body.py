@@ -15,7 +15,7 @@ _SUMMARY = re.compile(r"(?i:mean|average|avg|median|sum|total|st\.? ?dev\w*|std|
 
 
 def numbers_of(cells: Sequence[str], places: Sequence[int], column: Column, decimal: str, word: str) -> FloatArray:
-    if are_plain(cells):
+    if decimal == "." and are_plain(cells):
         return np.array(cells, np.float64)
     numbers = [number_of(cell, decimal) for cell in cells]
     if None in numbers:

@@ -32,7 +32,7 @@ class Layout:
 
 
 def column_of(number: int, label: str, unit: str, cells: Sequence[str], decimal: str) -> Column:
-    if are_plain(cells):
+    if decimal == "." and are_plain(cells):
         return Column(number, label, "number", np.array(cells, float), unit)
     marks_dark = any(cell.lower() in DARK_WORDS for cell in set(cells))
     kind = Kind.TEXT if marks_dark else _usual([kind_of(cell) for cell in cells[:100]])

@@ -71,8 +71,9 @@ class DeviceStep:
         low, high = self.noise.clip or (-math.inf, math.inf)
         readings = np.require(readings, np.result_type(readings, np.float32), ["C", "W", "E"])
         # A reading at an end of the range may have been rounded inwards, as 0.9 is in float32.
-        slack = 2 * float(np.finfo(readings.dtype).eps) * max(map(abs, self.noise.clip or (0.0,)))
-        low, high = low + slack, high - slack
+        if self.noise.clip:
+            slack = 2 * float(np.finfo(readings.dtype).eps)
+            low, high = low + slack * abs(low), high - slack * abs(high)
         shots = len(readings) // placement.tiles * (readings.shape[1] - self.lead_in)
         out = np.empty((shots, placement.neurons), dtype)
         clipped = convert(readings, self.lead_in, self._zero, 1 / placement.scale, low, high, out)
