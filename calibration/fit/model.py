@@ -175,10 +175,12 @@ class Model:
     def subtracted_times(self, cells: Cells, rows: slice, vectors: FloatArray) -> FloatArray:
         """The covariance of neighbours and of leaking drives, times vectors (burst, column, channel)."""
         total = np.zeros_like(vectors)
-        for carrier, part in self.stationary.items() if vectors.size else ():
+        if not vectors.size:
+            return total
+        for carrier, part in self.stationary.items():
             scale = (amplitude(cells, carrier, rows) * cells.usable[rows])[:, None]
             total += scale * part.times(scale * vectors)
-        if self.leaking_drives and cells.crosstalk is not None and vectors.size:
+        if self.leaking_drives and cells.crosstalk is not None:
             usable, flat = cells.usable[rows, None], (-1, cells.channels)
             at_drives = ((usable * vectors).reshape(flat) @ cells.crosstalk).reshape(vectors.shape)
             at_drives *= amplitude(cells, "drive", rows)[:, None] ** 2

@@ -33,7 +33,7 @@ def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
     usual = np.median(cells.variance, axis=0) if cells.repeats.min() < _LEAST_REPEATS else None
     for index in np.flatnonzero(cells.repeats >= _LEAST_FOR_GROSS):
         deviation, repeats = np.sqrt(moments.variance[index]), cells.repeats[index]
-        reach = np.maximum(moments.highest[index] - cells.mean[index], cells.mean[index] - moments.lowest[index])
+        reach = _reach(cells, moments, int(index))
         peaked = moments.mean_deviation[index] < min(0.8 - 1.1 / np.sqrt(repeats), 0.78) * deviation
         # A spike widens the deviation too, so that it can reach no further than (n - 1) / √n of it.
         far = reach > min(max(5, deviates - 1), 0.95 * (repeats - 1) / np.sqrt(repeats)) * deviation
@@ -96,10 +96,14 @@ def gross_cells(cells: Cells, moments: Moments, dark: FloatArray, step: FloatArr
     return gross
 
 
+def _reach(cells: Cells, moments: Moments, row: int) -> FloatArray:
+    """How far each cell's farthest reading is from its mean."""
+    return np.asarray(np.maximum(moments.highest[row] - cells.mean[row], cells.mean[row] - moments.lowest[row]))
+
+
 def _farthest(cells: Cells, moments: Moments, row: int) -> FloatArray:
     """The part of each cell's sum of squares that its farthest reading makes."""
-    reach = np.maximum(moments.highest[row] - cells.mean[row], cells.mean[row] - moments.lowest[row])
-    return np.asarray(reach**2 * (1 + 1 / cells.dof[row]))
+    return np.asarray(_reach(cells, moments, row) ** 2 * (1 + 1 / cells.dof[row]))
 
 
 def _alone(

@@ -93,9 +93,10 @@ class _Gradient:
                     block = np.linalg.qr((block - block @ basis.mT @ basis).mT)[0].mT
                 basis, block = np.concatenate([basis, block], axis=1), self.times(np.ascontiguousarray(block), carriers)
                 images = np.concatenate([images, block], axis=1)
-                leading = np.linalg.eigvalsh(images @ basis.mT)[:, -1]
-                if width == 1 and step and np.any(leading > 5 * self.threshold[carriers]):
-                    break  # screening need only show that there is something
+                if width == 1 and step:  # screening need only show that there is something
+                    leading = np.linalg.eigvalsh(images @ basis.mT)[:, -1]
+                    if np.any(leading > 5 * self.threshold[carriers]):
+                        break
         values, rotation = np.linalg.eigh(images @ basis.mT)
         return values, rotation.mT @ basis
 

@@ -72,16 +72,22 @@ def uneven_term(fit: Fit, inflation: float) -> Carrier | None:
     return best
 
 
-def plain_means(fit: Fit, variances: FloatArray) -> FloatArray:
-    """`variances` with each profiled term as the plain mean over its channels. The fit weights quiet ones more."""
+def _profiled(fit: Fit, variances: FloatArray) -> tuple[list[int], FloatArray, FloatArray]:
+    """The terms with a profile, and each channel's score and information for them once the others are `variances`."""
     model = fit.model
     have = [index for index, carrier in enumerate(model.private) if carrier in model.profiles]
-    if not have:
-        return variances
     score, information, _ = _by_channel(fit, list(model.private))
     others = (variances - model.variances)[: len(model.private)]
     others[have] = 0.0
-    score, information = (score - information @ others)[:, have], information[:, have][:, :, have]
+    return have, (score - information @ others)[:, have], information[:, have][:, :, have]
+
+
+def plain_means(fit: Fit, variances: FloatArray) -> FloatArray:
+    """`variances` with each profiled term as the plain mean over its channels. The fit weights quiet ones more."""
+    model = fit.model
+    if not model.profiles:
+        return variances
+    have, score, information = _profiled(fit, variances)
     own = np.einsum("cjj->cj", information)
     # Equal weights, but for channels that hardly see the term.
     weights = 1 / np.maximum(own, 0.02 * np.median(own[fit.cells.live], axis=0) + np.finfo(np.float64).tiny ** 0.25)
@@ -115,13 +121,8 @@ def with_updated_profiles(fit: Fit, model: Model) -> Model:
     if not model.profiles:
         return model
     carriers = list(model.private)
-    have = [index for index, carrier in enumerate(carriers) if carrier in model.profiles]
-    score, information, _ = _by_channel(fit, carriers)
-    others = model.variances[: len(carriers)] - fit.model.variances[: len(carriers)]
-    others[have] = 0.0
+    have, score, information = _profiled(fit, model.variances)
     current = np.stack([fit.model.variances[index] * fit.model.profiles[carriers[index]] for index in have], axis=1)
-    score = (score - information @ others)[:, have]
-    information = information[:, have][:, :, have]
     own = np.einsum("cjj->cj", information)
     seen = own.all(axis=1)
     centre = model.variances[have]

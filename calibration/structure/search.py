@@ -84,7 +84,7 @@ class Search:
         carrier, chi_square = offsets.evidence() or (None, 0.0)
         room = min(most_columns(channels), channels // 2 + 2) - len(model.columns)
         modes = find_modes(fit, self._inflation * self._blur(fit), room) if room > 0 else []
-        cliques = find_cliques(fit, self._inflation)[: max(room, 0)]
+        cliques = find_cliques(fit, self._inflation)[:room] if room > 0 else []
         if grouped := self._with_groups_if_better(fit, cliques, chi_square):
             return grouped
         if carrier and modes and (grouped := self._with_groups_if_better(fit, _groups_in(fit, modes), chi_square)):

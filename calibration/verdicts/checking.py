@@ -80,7 +80,7 @@ def check(calibration: Calibration | PathLike, limits: Mapping[str, Any] | PathL
     if mismatches := expected.mismatches(found):
         raise InputError(f"the calibration was not measured as the limits say: {'; '.join(mismatches)}")
     notes = [f"The limits state a {word}, but the calibration does not." for word in unstated(expected, found)]
-    if cal.provenance.snapshot and cal.provenance.snapshot.virtual:
+    if cal.provenance.virtual:
         notes.append("The calibration is virtual: no hardware made its readings.")
     outcomes = {name: _judge(cal, name, limit) for name, limit in asked.terms.items()}
     for code in asked.forbid:

@@ -129,7 +129,7 @@ def _remarks(labels: Sequence[str], cals: Sequence[Calibration]) -> list[str]:
             notes += [f"{label} does not state its {word}, which may differ." for word in unstated(ours, theirs)]
     if len(channels := {cal.noise.channels for cal in cals}) > 1:
         notes.append(f"They have different numbers of channels: {listed(sorted(map(str, channels)))}.")
-    if len({bool(cal.provenance.snapshot and cal.provenance.snapshot.virtual) for cal in cals}) > 1:
+    if len({cal.provenance.virtual for cal in cals}) > 1:
         notes.append("Only some are virtual.")
     hashes = [cal.provenance.data_hash for cal in cals if cal.provenance.data_hash]
     if len(set(hashes)) < len(hashes):

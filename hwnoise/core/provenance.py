@@ -49,3 +49,7 @@ class Provenance(Conditions):
     """XXH3-128 of the readings and the dark readings."""
     versions: dict[str, str] = Field(default_factory=dict)
     """Of hwnoise, and of the libraries that did the arithmetic."""
+
+    @property
+    def virtual(self) -> bool:
+        return bool(self.snapshot and self.snapshot.virtual)

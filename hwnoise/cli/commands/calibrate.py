@@ -40,9 +40,7 @@ def command(
     if as_json:
         print_json(summary(cal))
     else:
-        virtual = ["No hardware made these readings."] * bool(
-            cal.provenance.snapshot and cal.provenance.snapshot.virtual
-        )
+        virtual = ["No hardware made these readings."] * cal.provenance.virtual
         typer.echo("\n".join([str(cal), *(f"note: {note}" for note in (*cal.provenance.notes, *virtual))]))
 
 
@@ -55,7 +53,7 @@ def summary(cal: Calibration) -> dict[str, Any]:
         "best_averaging_s": cal.timing and cal.timing.best_averaging_s,
         "span": cal.noise.span,
         "notes": cal.provenance.notes,
-        "virtual": bool(cal.provenance.snapshot and cal.provenance.snapshot.virtual),
+        "virtual": cal.provenance.virtual,
     }
 
 

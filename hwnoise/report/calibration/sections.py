@@ -68,7 +68,7 @@ def _verdict(cal: Calibration) -> Section:
         count = "1 problem" if len(items) == 1 else f"{len(items)} problems"
         missing = f" {unknown} of the {len(cal.estimates)} estimates cannot be had from these readings." * bool(unknown)
         items.insert(0, f"Read {count} before you use the numbers.{missing}")
-    if cal.provenance.snapshot and cal.provenance.snapshot.virtual:
+    if cal.provenance.virtual:
         items.append("The readings are virtual: an emulator made them, not hardware.")
     return Section("Verdict", items)
 
