@@ -3,7 +3,7 @@
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, StrictBool, model_validator
 
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import DeviceError, InputError
@@ -14,6 +14,7 @@ from hwnoise.drivers.wired import TERMINATORS, Channels, Scpi, ScpiOutputs, Term
 
 _LARGEST = {"VOLT": 210.0, "CURR": 1.05}
 _UNITS = {"VOLT": "V", "CURR": "A"}
+_PROTECTION_V = (20, 40, 60, 80, 100, 120, 160, 210)  # the only steps that its overvoltage protection has
 _MEMORY = 2500
 _READING_BYTES = 3 * 14
 # Over range, in compliance, and in range compliance. Such a reading looks like any other.
@@ -41,6 +42,9 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
     mode: Annotated[Literal["voltage", "current"], ANY_CASE]
     compliance: Positive
     """In A when it sources voltage, and in V when it sources current."""
+    four_wire: StrictBool = False
+    """Remote sense. With a sense lead open, the output then rises until it meets the compliance."""
+    terminals: Annotated[Literal["front", "rear"], ANY_CASE] = "front"
     _is_read: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
@@ -85,6 +89,14 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
         ):
             self.stop_other_use(0, f"does not source a fixed {self.mode}")
             on = False
+        terminals = self.terminals[:4].upper()
+        if self.flag(":SYST:RSEN?") != self.four_wire or not self.ask(":ROUT:TERM?").startswith(terminals):
+            if on:
+                self.stop_other_use(0, "uses other terminals or another kind of sensing")
+            on = False
+            self.command(f":ROUT:TERM {terminals}", f":SYST:RSEN {self.four_wire:d}")
+        self.watch("four_wire", ":SYST:RSEN?", reads=int(self.four_wire))
+        self.watch("terminals", ":ROUT:TERM?", reads=f"{terminals}.*")
         if not on:
             # The level of 0 lets any range be chosen, whatever level was left behind.
             self.command(f":SOUR:FUNC {self.sourced}", f"{source}:MODE FIX", f"{source}:LEV 0")
@@ -92,6 +104,8 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
         self.fix("compliance", f":SENS:{self.sensed}:PROT", self.compliance, reads=self.compliance)
         if widest := np.abs([*self.bounds(), self.read_levels()]).max():
             self.fix("source_range", f"{source}:RANG", widest)
+        most_v = widest if self.mode == "voltage" else self.compliance
+        self.fix("protection_v", ":SOUR:VOLT:PROT", next((step for step in _PROTECTION_V if step >= most_v), 210))
 
     def level_command(self, channel: int, level: float) -> str:
         return f":SOUR:{self.sourced}:LEV {scpi_number(level)}"

@@ -66,9 +66,20 @@ class RedPitayaSource(_RedPitaya, ScpiOutputs):
         if self.outputs == "slow":
             return
         for index, (channel, on) in enumerate(zip(self.channels, self.read_enabled(), strict=True)):
+            # The load setting L50 doubles the output, but not the offset that is read back.
+            load = self.link.query_if_known(f"SOUR{channel}:LOAD?")
+            self.read_errors()  # a board without that setting complains
+            doubled = load is not None and load.upper() != "INF"
             # The level is amplitude plus offset, and the amplitude starts at 1 V. Here it is 0.
-            if on and (self.ask(f"SOUR{channel}:FUNC?").upper() != "DC" or self.number(f"SOUR{channel}:VOLT?")):
+            if on and (
+                doubled or self.ask(f"SOUR{channel}:FUNC?").upper() != "DC" or self.number(f"SOUR{channel}:VOLT?")
+            ):
                 self.stop_other_use(index, "is not set by its offset alone")
+            if doubled:
+                # Leaving L50 doubles the stored values, which must stay within the output's range.
+                self.command(f"SOUR{channel}:VOLT 0", f"SOUR{channel}:VOLT:OFFS 0", f"SOUR{channel}:LOAD INF")
+            if load is not None:
+                self.watch(f"load_{channel}", f"SOUR{channel}:LOAD?", reads="INF")
             self.fix(f"amplitude_v_{channel}", f"SOUR{channel}:VOLT", 0, reads=0)
             self.fix(f"function_{channel}", f"SOUR{channel}:FUNC", "DC", reads="DC")
 

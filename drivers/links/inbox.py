@@ -13,6 +13,12 @@ _LINE_END = re.compile(rb"[\r\n]")
 _PADDING = b"\r\n\0 "
 
 
+def as_text(line: bytes) -> str:
+    if not (line.isascii() and line.replace(b"\t", b" ").decode().isprintable()):
+        raise LinkError(f"the reply is garbled: {line!r:.60}")
+    return line.decode()
+
+
 class Inbox:
     def __init__(self, transport: Transport, timeout_s: float) -> None:
         self._transport, self.timeout_s = transport, timeout_s
@@ -45,7 +51,7 @@ class Inbox:
             self._drop_padding()
         return bool(self._held)
 
-    def line(self) -> str:
+    def raw_line(self) -> bytes:
         """The next line that is not empty. One without its terminator is never returned."""
         self._await_text()
         searched = 0
@@ -55,9 +61,7 @@ class Inbox:
             self._fill()
         line = bytes(self._held[: end.start()]).rstrip()
         del self._held[: end.end()]
-        if not (line.isascii() and line.replace(b"\t", b" ").decode().isprintable()):
-            raise LinkError(f"the reply is garbled: {line!r:.60}")
-        return line.decode()
+        return line
 
     def block(self, most_bytes: int, trailer: bytes) -> NDArray[np.uint8]:
         self._await_text()
@@ -78,7 +82,7 @@ class Inbox:
             del self._held[: -len(marker)]
             self._fill()
         del self._held[:start]
-        self.line()
+        self.raw_line()
 
     def _drop_padding(self) -> None:
         while self._held and self._held[0] in _PADDING:

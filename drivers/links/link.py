@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hwnoise.core.errors import DeviceError, HwnoiseError
-from hwnoise.drivers.links.inbox import Inbox
-from hwnoise.drivers.links.transports import LinkError, Port, Transport
+from hwnoise.drivers.links.inbox import Inbox, as_text
+from hwnoise.drivers.links.transports import LinkError, Port, SilenceError, Transport
 
 _BOOT_S = 3.0
 _QUIET_S = 0.05
+_LISTEN_S = 1.0  # for a second reply to one query; far longer than an instrument takes between two
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,9 @@ class Link:
         self._inbox = Inbox(transport, timeout_s)
         self._lock = threading.RLock()
         self._connected = self._in_step = False
+        self._unanswered: str | None = None
+        self._may_be_behind = False
+        """Whether the next reply could still be for an earlier query, which no identity can rule out."""
 
     def open(self) -> None:
         """Connect, and check what is there: that a connection opens proves nothing."""
@@ -93,7 +97,19 @@ class Link:
                 # An identity here is the late answer to an earlier attempt to get in step.
                 if (line := self._line()) not in (skip, self.identity):
                     lines.append(line)
+            if self._may_be_behind and self._inbox.has_text(min(self._inbox.timeout_s, _LISTEN_S) + busy_s):
+                raise LinkError("it sent two replies to one query, so the first was for an earlier one")
+            self._may_be_behind = False
             return lines
+
+    def query_if_known(self, command: str) -> str | None:
+        """None if the instrument passes over the query. Its identity is asked for next, so nothing waits in vain."""
+        with self._exchange(command):
+            assert self._dialect.identity_query
+            self._ask(command, 0.0, 0)
+            self._send(self._dialect.identity_query)
+            replies = list(iter(self._line, self.identity))
+            return next((reply for reply in replies if reply not in ("None", "#0")), None)
 
     def query_until_quiet(self, command: str, quiet_s: float) -> list[str]:
         """A reply of several lines that has no end mark."""
@@ -160,7 +176,7 @@ class Link:
         self.close()
         self._inbox.forget()
         self._transport.open()
-        self._connected = True
+        self._connected, self._may_be_behind = True, not self._dialect.identity_query
         time.sleep(self._dialect.boot_s)
 
     def _send(self, command: str) -> None:
@@ -170,11 +186,14 @@ class Link:
         if self._inbox.has_text(0):
             self._inbox.expect(0, 0)
             raise LinkError(f"{self._line()!r:.60} arrived unasked")
+        self._unanswered = command
         self._send(command)
         self._inbox.expect(busy_s, reply_bytes)
 
     def _line(self) -> str:
-        line = self._inbox.line()
+        raw = self._inbox.raw_line()
+        self._unanswered = None
+        line = as_text(raw)
         if self._dialect.alarm and (fault := self._dialect.alarm(line)):
             raise DeviceError(fault)
         return line
@@ -186,7 +205,7 @@ class Link:
             try:
                 self._send(query)
                 self._inbox.expect(0, 0, timeout_s=1.0 if time.monotonic() < patience else None)
-                if re.search(self._dialect.identity, identity := self._inbox.line(), re.IGNORECASE):
+                if re.search(self._dialect.identity, identity := as_text(self._inbox.raw_line()), re.IGNORECASE):
                     return identity
                 raise LinkError(f"it identifies as {identity!r:.100}, which does not match {self._dialect.identity}")
             except LinkError:
@@ -196,11 +215,12 @@ class Link:
 
     def _get_in_step(self) -> None:
         # The old connection comes first: commands sent on a new one could overtake those still queued on it.
-        if self._connected and (self.identity or self._transport.is_serial):
+        if self._connected:
             try:
                 if self._dialect.device_clear:
                     self._transport.clear()
-                self._find_marker()
+                if self.identity or self._transport.is_serial:
+                    self._find_marker()
             except LinkError:
                 if self._transport.is_serial:
                     raise
@@ -215,12 +235,26 @@ class Link:
         if self._transport.is_serial:
             if self._dialect.serial_abort:
                 self._transport.send(self._dialect.serial_abort)
+            if self._unanswered and not self.identity:
+                self._await_late_reply()
             self._inbox.drain(_QUIET_S if self.identity else self.timeout_s)
         if self.identity and self._dialect.identity_query:
             self._send(self._dialect.identity_query)
             self._inbox.expect(0, 0)
             self._inbox.skip_past(self.identity.encode())
         self._in_step = True
+
+    def _await_late_reply(self) -> None:
+        """Without an identity as a marker, only the missing reply itself shows that no other can be taken for it."""
+        self._inbox.expect(0, 0)
+        try:
+            self._inbox.raw_line()
+        except SilenceError:
+            raise SilenceError(
+                f"its reply to {self._unanswered!r:.60} is still missing, and could be taken for that to the next "
+                "query. Open the bench again, or give the instrument an identity_query so that it can recover"
+            ) from None
+        self._unanswered = None
 
 
 class Links:

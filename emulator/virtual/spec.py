@@ -72,3 +72,7 @@ class Conditions(Settings):
     """The front-panel choice that ends a Keithley's replies over RS-232."""
     stray_none_lines: bool = False
     """Whether a Red Pitaya sends `None` before its replies to `SOUR<n>:FUNC?` and `SOUR<n>:VOLT?`, as OS 2.04 does."""
+    sense_leads: bool = False
+    """Whether a Keithley's sense leads are connected to the load."""
+    has_load_setting: bool = True
+    """Whether a Red Pitaya knows `SOUR<n>:LOAD`. Older systems and boards do not."""

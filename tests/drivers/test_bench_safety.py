@@ -308,3 +308,44 @@ def test_closing_stops_a_measurement_in_another_thread():
         reading.wait()
     worker.join()
     assert (written[-1], errors) == (0, ["the bench was closed during a measurement"])
+
+
+LEFT_BY_THE_LAST_USER = [
+    ("keithley_2400", ":SYST:RSEN ON"),
+    ("keithley_2400", ":SOUR:VOLT:PROT 1"),
+    ("red_pitaya", "SOUR1:LOAD L50"),
+]
+
+
+@pytest.mark.parametrize("on", [False, True])
+@pytest.mark.parametrize(("name", "setting"), LEFT_BY_THE_LAST_USER)
+def test_a_setting_that_was_left_behind_does_not_change_the_levels(tmp_path, name, setting, on):
+    table = source(name)
+    top = table["limits"][1]
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin = twin_of(table)
+        twin.preset(setting)
+        if on:
+            left_on(twin, name, 0.2)
+        before = len(twin.history(1))
+        with hn.open_device(bench) as device:
+            device.measure(full(device))
+            assert twin.level(1) == pytest.approx(top, rel=0.01)
+        assert max(twin.history(1)[before:]) <= top * 1.005
+
+
+def test_a_keithley_uses_the_terminals_that_the_bench_file_names(tmp_path):
+    table = source("keithley_2400")
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin_of(table).preset(":ROUT:TERM REAR")
+        with hn.open_device(bench) as device:
+            assert device.snapshot().instruments[0].settings["read_back"]["terminals"] == "FRON"
+
+
+def test_a_red_pitaya_without_a_load_setting_is_still_driven(tmp_path):
+    table = source("red_pitaya")
+    with served(tmp_path, [table], [METER]) as (bench, twin_of):
+        twin_of(table).set_conditions(has_load_setting=False)
+        with hn.open_device(bench) as device:
+            device.measure(full(device))
+            assert twin_of(table).level(1) == pytest.approx(0.9)

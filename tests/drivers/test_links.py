@@ -2,7 +2,7 @@ import socket
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -235,3 +235,38 @@ def test_a_serial_port_has_one_reader(lab):
 def test_an_address_names_one_instrument(address):
     with pytest.raises(InputError, match="neither a VISA address"):
         Port(address=address)
+
+
+def echo_with_a_late_first_reply(late_s):
+    def handle(connection):
+        with connection.makefile("rb") as lines, suppress(OSError):
+            for line in lines:
+                time.sleep(late_s if line == b"1\n" else 0.05)
+                connection.sendall(line)
+
+    return handle
+
+
+@pytest.mark.parametrize("late_s", [0.3, 0.5, 0.7, 1.1])
+def test_without_an_identity_a_very_late_reply_never_answers_another_query(late_s):
+    with server(echo_with_a_late_first_reply(late_s)) as port, closing(Links()) as links:
+        link = links.get(Port(address=f"socket://127.0.0.1:{port}", timeout_s=0.2), Dialect(identity_query=None))
+        answers = {}
+        for query in map(str, range(12)):
+            with suppress(LinkError):
+                answers[query] = link.query(query)
+    assert all(query == answer for query, answer in answers.items())
+    assert "11" in answers
+
+
+def test_without_an_identity_a_reply_to_an_earlier_program_is_noticed():
+    def handle(connection):
+        connection.recv(100)
+        for line in (b"stale\n", b"fresh\n"):
+            connection.sendall(line)
+            time.sleep(0.1)
+
+    with server(handle) as port, closing(Links()) as links:
+        link = links.get(Port(address=f"socket://127.0.0.1:{port}"), Dialect(identity_query=None))
+        with pytest.raises(LinkError, match="two replies"):
+            link.query("A?")

@@ -196,9 +196,12 @@ def keithley(address):
 
 def test_keithley_2400_as_a_source_over_rs232():
     script = [
-        *(KEITHLEY, NO_ERROR, ":ABOR", (":OUTP?", "0"), ":SOUR:FUNC VOLT", ":SOUR:VOLT:MODE FIX", ":SOUR:VOLT:LEV 0"),
+        *(KEITHLEY, NO_ERROR, ":ABOR", (":OUTP?", "0"), (":SYST:RSEN?", "1"), ":ROUT:TERM FRON", ":SYST:RSEN 0"),
+        *(NO_ERROR, (":SYST:RSEN?", "0"), (":ROUT:TERM?", "FRON")),
+        *(":SOUR:FUNC VOLT", ":SOUR:VOLT:MODE FIX", ":SOUR:VOLT:LEV 0"),
         *(NO_ERROR, (":SOUR:FUNC?", "VOLT"), *fixed(":SENS:CURR:PROT", 0.001), (":SOUR:VOLT:LEV?", "0.0")),
-        *(*fixed(":SOUR:VOLT:RANG", 3, 21), ":SOUR:VOLT:LEV -1.5", NO_ERROR, ":ABOR", ":SOUR:VOLT:LEV 0"),
+        *(*fixed(":SOUR:VOLT:RANG", 3, 21), *fixed(":SOUR:VOLT:PROT", 20)),
+        *(":SOUR:VOLT:LEV -1.5", NO_ERROR, ":ABOR", ":SOUR:VOLT:LEV 0"),
     ]
     with scripted(keithley("COM1"), script, "\r") as smu:
         smu.prepare()
@@ -241,7 +244,8 @@ PITAYA = ("*IDN?", "REDPITAYA,INSTR,2026,abc")
 
 def test_red_pitaya_zeroes_the_amplitude_before_switching_on():
     script = [
-        *(PITAYA, NO_ERROR, ("OUTPUT1:STATE?", "0"), *fixed("SOUR1:VOLT", 0, "None\r\n0"), *fixed("SOUR1:FUNC", "DC")),
+        *(PITAYA, NO_ERROR, ("OUTPUT1:STATE?", "0"), ("SOUR1:LOAD?", "INF"), PITAYA, NO_ERROR),
+        *(("SOUR1:LOAD?", "INF"), *fixed("SOUR1:VOLT", 0, "None\r\n0"), *fixed("SOUR1:FUNC", "DC")),
         *("SOUR1:VOLT:OFFS -0.5", NO_ERROR, "OUTPUT1:STATE ON", "SOUR1:TRIG:INT", NO_ERROR),
     ]
     board = drivers.RedPitayaSource(address=AT, channels=[1], limits=(-1, 1), safe=0, outputs="fast")

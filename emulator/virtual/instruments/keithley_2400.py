@@ -63,11 +63,9 @@ class Keithley2400(SourceMeasureUnit):
         **{f"{layer}:{line}": Whole(1, 4, 1) for layer in (_ARM, _TRIGGER) for line in ("ILINe", "OLINe")},
         "TRACe:FEED": Choice("SENSe SENSe1"),
         "SYSTem:AZERo[:STATe]": Flag(True, once=True),
-        "SYSTem:RSENse": Flag(),
         "SYSTem:LFRequency": Whole(50, 60, _LINE_HZ),
         "SYSTem:LFRequency:AUTO": Flag(),
         "SYSTem:BEEPer:STATe": Flag(True),
-        "ROUTe:TERMinals": Choice("FRONt REAR"),
         "DISPlay:ENABle": Flag(True),
     }
 

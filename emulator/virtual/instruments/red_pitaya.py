@@ -45,6 +45,7 @@ class RedPitaya(ScpiInstrument):
     shape = per_channel("SOUR#:FUNC", _SHAPES)
     amplitude_v = per_channel("SOUR#:VOLT", Real(-1, 1, 1, "V"))
     offset_v = per_channel("SOUR#:VOLT:OFFS", _LEVEL)
+    load = per_channel("SOUR#:LOAD", Choice("INF L50"))
     enabled = per_channel("OUTPUT#:STATE", Flag(False, _WORDS))
     answers_errors = setting("RP:RET_ON_ERROR", Flag(False, _WORDS))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
@@ -100,7 +101,8 @@ class RedPitaya(ScpiInstrument):
         for n in (1, 2):
             sign = {"DC": 1, "DC_NEG": -1}.get(self.shape[n], 0)
             level, swing = self.offset_v[n] + sign * self.amplitude_v[n], 0.0 if sign else abs(self.amplitude_v[n])
-            self.outputs[n].apply(level, self.enabled[n], swing)
+            factor = 2 if self.load[n] == "L50" else 1
+            self.outputs[n].apply(factor * level, self.enabled[n], factor * swing)
         for pin, volts in self._slow_v.items():
             self.outputs[pin].apply(volts)
 
@@ -116,6 +118,12 @@ class RedPitaya(ScpiInstrument):
     def _shape_or_amplitude(self, call: Call) -> str:
         text = self.shape[call.suffix] if "FUNC" in call.header else self.style.real % self.amplitude_v[call.suffix]
         return "None\r\n" * self.conditions.stray_none_lines + text
+
+    @command("SOUR#:LOAD?")
+    def _load(self, call: Call) -> str:
+        if not self.conditions.has_load_setting:
+            raise ScpiError(-113)
+        return self.load[call.suffix]
 
     @command("OUTPUT:STATE", least=1)
     def _switch_both(self, call: Call) -> None:

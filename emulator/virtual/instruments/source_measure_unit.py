@@ -46,11 +46,13 @@ class SourceMeasureUnit(ScpiInstrument):
     enabled = setting("OUTPut#[:STATe]", Flag())
     sourced = setting("SOURce#:FUNCtion[:MODE]", Choice("VOLTage CURRent"))
     auto_off = setting("SOURce#:CLEar:AUTO", Flag())
+    remote_sense = setting("SYSTem:RSENse", Flag())
+    terminals = setting("ROUTe:TERMinals", Choice("FRONt REAR"))
+    most_v = setting("SOURce#:VOLTage:PROTection[:LEVel]", Real(-210, 210, 210, "V"))
     concurrent = setting("[SENSe#:]FUNCtion:CONCurrent", Flag(True))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         **dict.fromkeys(_both("SOURce#:{}:MODE"), Choice("FIXed")),
         **dict.fromkeys(_both("[SENSe#:]{}[:DC]:PROTection:RSYNchronize"), Flag()),
-        "SOURce#:VOLTage:PROTection[:LEVel]": Real(-210, 210, 210, "V"),
         "SOURce#:DELay": Real(0, 999.9999, 0, "S"),
         "SOURce#:DELay:AUTO": Flag(True),
         "OUTPut#:SMODe": Choice("NORMal HIMPedance ZERO GUARd"),
@@ -68,6 +70,8 @@ class SourceMeasureUnit(ScpiInstrument):
     def changed(self, name: str, suffix: int) -> None:
         if name == "concurrent" and not self.concurrent:
             self._measured = {"VOLT"}
+        if name in ("remote_sense", "terminals"):
+            self.enabled = False
 
     def _quantity(self, call: Call) -> Quantity:
         return self._quantities["VOLT" if "VOLT" in call.header else "CURR"]
@@ -87,8 +91,14 @@ class SourceMeasureUnit(ScpiInstrument):
         return min(sensed.compliance, sensed.sense_range * _HEADROOM if fixed else math.inf)
 
     def _true_level(self) -> float:
-        response, limit = abs(self._load_response()), self._sense_limit()
-        return self._quantities[self.sourced].level * (limit / response if response > limit else 1.0)
+        source, response, limit = self._quantities[self.sourced], abs(self._load_response()), self._sense_limit()
+        level = source.level * (limit / response if response > limit else 1.0)
+        if self.sourced == "CURR":
+            return level
+        if self.remote_sense and not self.conditions.sense_leads and level:
+            # With open sense leads it reads 0 V whatever it puts out, and so drives as hard as it may.
+            level = math.copysign(min(source.ranges[-1], limit * (self.conditions.load_ohms or math.inf)), level)
+        return math.copysign(min(abs(level), abs(self.most_v)), level)
 
     def update_outputs(self) -> None:
         self.outputs[1].apply(self._true_level(), self.enabled)
