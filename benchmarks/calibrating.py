@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from synthetic import TERMS, TYPICAL
+from jobs import TERMS, TYPICAL
 from timing import best_seconds, print_table
 
 import hwnoise as hn

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from synthetic import TERMS, TYPICAL
+from jobs import TERMS, TYPICAL
 from timing import best_seconds, print_table
 
 import hwnoise as hn

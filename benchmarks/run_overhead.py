@@ -6,7 +6,7 @@ usage: python benchmarks/run_overhead.py [--small]
 import sys
 
 import numpy as np
-from device_accuracy import FOUR, photonic
+from jobs import FOUR, photonic
 from timing import best_seconds, print_table
 
 import hwnoise as hn

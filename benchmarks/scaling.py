@@ -7,7 +7,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-from synthetic import TERMS, TYPICAL
+from jobs import TERMS, TYPICAL
 from timing import best_seconds, print_table
 
 import hwnoise as hn

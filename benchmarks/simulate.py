@@ -16,7 +16,7 @@ from timing import best_seconds, print_table
 
 import hwnoise as hn
 from hwnoise.io.mnist import load_mnist, mnist_sample
-from hwnoise.networks.training_weights import random_conv2d, random_dense
+from hwnoise.networks.layers.random_weights import random_conv2d, random_dense
 
 INTENSITY = 1e-3
 NOISE = hn.NoiseModel(

@@ -7,7 +7,7 @@ import math
 import sys
 
 import torch
-from device_accuracy import FOUR
+from jobs import FOUR
 from timing import best_seconds, print_table
 
 import hwnoise as hn

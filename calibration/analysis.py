@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwnoise.calibration.bursts import bursts_of
+from hwnoise.calibration.data.bursts import bursts_of
 from hwnoise.calibration.fit.likelihood import Fit, maximize, refined
 from hwnoise.calibration.fit.signal_error import deconvolved, without_trust_in_faint_signals
 from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, identifiable, index_of

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hwnoise.calibration.analysis import analyse
-from hwnoise.calibration.bursts import bursts_of
-from hwnoise.calibration.levels import Levels
+from hwnoise.calibration.data.bursts import bursts_of
+from hwnoise.calibration.data.levels import Levels
 from hwnoise.calibration.results.assembly import noise_model
 from hwnoise.calibration.results.curves import evidence_of, timing_of
 from hwnoise.calibration.results.diagnosis import diagnose
@@ -14,7 +14,7 @@ from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.findings import findings_of
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import TERMS
+from hwnoise.core.noise.model import TERMS
 from hwnoise.core.provenance import Conditions, Provenance
 from hwnoise.core.recording import Recording
 from hwnoise.core.threads import one_blas_thread

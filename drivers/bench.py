@@ -16,10 +16,10 @@ from hwnoise.core.device import Snapshot, checked_drive
 from hwnoise.core.errors import DeviceError, HwnoiseError, InputError
 from hwnoise.core.plan import Plan
 from hwnoise.drivers import shutdown
-from hwnoise.drivers.layout import Layout, Targets
 from hwnoise.drivers.links import LinkError, Links
 from hwnoise.drivers.output import Output
 from hwnoise.drivers.parts import Burst, Detector, Part, Source
+from hwnoise.drivers.wiring_plan import Targets, WiringPlan
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3
@@ -49,7 +49,7 @@ class Bench:
         self._parts: list[Part] = [*self.sources, *self.detectors]
         for index, part in enumerate(self._parts):
             part.check_beside(self._parts[:index] + self._parts[index + 1 :])
-        self.layout = Layout(self.sources, self.detectors, one_at_a_time)
+        self.layout = WiringPlan(self.sources, self.detectors, one_at_a_time)
         self.drives, self.channels = self.layout.drives, self.layout.channels
         self.simultaneous, self.has_dark = self.layout.simultaneous, self.layout.has_dark
         if grid is None and self.detectors[0].width == self.channels:

@@ -2,6 +2,6 @@
 
 from hwnoise.emulator.emulator import Emulator
 from hwnoise.emulator.replay import Replay
-from hwnoise.emulator.sampler import Sampler
+from hwnoise.emulator.sampling.sampler import Sampler
 
 __all__ = ["Emulator", "Replay", "Sampler"]

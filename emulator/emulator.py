@@ -12,10 +12,10 @@ from hwnoise.core.arrays import FloatArray, Seed, whole_number
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.device import Instrument, Snapshot, checked_drive
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
-from hwnoise.emulator.kernels import relax
-from hwnoise.emulator.sampler import Sampler
+from hwnoise.emulator.sampling.kernels import relax
+from hwnoise.emulator.sampling.sampler import Sampler
 
 
 class Emulator:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.chi_square import rarest, sigmas
+from hwnoise.calibration.data.levels import Levels
+from hwnoise.calibration.fit.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit, normalized
 from hwnoise.calibration.fit.model import power
 from hwnoise.calibration.fit.signal_error import private_curve
-from hwnoise.calibration.levels import Levels
 from hwnoise.core.arrays import BoolArray, FloatArray
 
 _LEAST_EFFECT = 0.1

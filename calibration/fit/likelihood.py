@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.model import Model
 from hwnoise.core.arrays import FloatArray, IntArray
 

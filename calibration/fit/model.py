@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.threads import split_over_threads
 
@@ -21,7 +21,7 @@ _CHUNK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class SharedColumn:
     """One shared source. It reaches all channels alike, a fixed group of them, or each through a fitted loading."""
 
     kind: Literal["all", "group", "mode"]
@@ -82,7 +82,7 @@ def drive_band(cells: Cells, rows: slice, offset: int) -> FloatArray:
 @dataclass(frozen=True)
 class Model:
     private: tuple[Carrier, ...]
-    columns: tuple[Column, ...]
+    columns: tuple[SharedColumn, ...]
     variances: FloatArray
     """Those of the private terms, then those of the columns."""
     profiles: Mapping[Carrier, FloatArray] = field(default_factory=dict)
@@ -112,7 +112,7 @@ class Model:
     def gain_variance(self) -> float:
         return self.variance_at(self.common_index("multiplicative"))
 
-    def with_columns(self, columns: Iterable[Column], variances: Iterable[float]) -> "Model":
+    def with_columns(self, columns: Iterable[SharedColumn], variances: Iterable[float]) -> "Model":
         return replace(self, columns=(*self.columns, *columns), variances=np.array([*self.variances, *variances]))
 
     def with_private(self, carrier: Carrier) -> "Model":

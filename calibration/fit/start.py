@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit, maximize, non_negative_step
-from hwnoise.calibration.fit.model import Carrier, Column, Model
+from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn
 from hwnoise.core.arrays import BoolArray, FloatArray
 
 Slot = tuple[Carrier, bool]
@@ -43,7 +43,7 @@ def variance_curve(bases: FloatArray, variance: FloatArray, weight: FloatArray) 
 def first_fit(cells: Cells, slots: Collection[Slot], *, rough: bool = False) -> Fit:
     """Fits these terms. On large data it starts from a fit to some of the channels, which saves passes."""
     private = tuple(carrier for carrier, shared in slots if not shared)
-    columns = tuple(Column("all", carrier) for carrier, shared in slots if shared)
+    columns = tuple(SharedColumn("all", carrier) for carrier, shared in slots if shared)
     few = cells.narrowed(cells.some_channels(_START_VALUES))
     carriers = tuple(dict.fromkeys(carrier for carrier, _ in slots))
     bases = Model(carriers, (), np.zeros(len(carriers))).bases(few, slice(None)).swapaxes(0, 1)[:, few.usable]

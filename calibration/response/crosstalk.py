@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnoise.calibration.response.polynomials import Polynomials
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 
 _MOST_MATRIX_CHANNELS = 32
 _SIGMAS, _LEAST = 4.5, 0.002

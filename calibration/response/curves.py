@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells, shrunk
+from hwnoise.calibration.data.cells import Cells, shrunk
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.response.crosstalk import find_crosstalk
 from hwnoise.calibration.response.feeds import find_feeds
 from hwnoise.calibration.response.polynomials import Polynomials, polynomial_basis
 from hwnoise.core.arrays import FloatArray, IntArray
-from hwnoise.core.noise import NoiseModel
-from hwnoise.core.response import Linear, Table
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.response import Linear, Table
 
 _USUAL_TERMS, _MOST_TERMS = 10, 32
 _TERM_COST = 10.0  # in χ²: what a further term must gain

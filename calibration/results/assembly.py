@@ -7,10 +7,10 @@ import numpy as np
 from hwnoise.calibration.analysis import Analysis
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.structure.modes import CARRIERS
-from hwnoise.core.drift import Drift
-from hwnoise.core.noise import TERMS, NoiseModel
-from hwnoise.core.response import Table
-from hwnoise.core.structure import Groups, Mode, SharedNoise
+from hwnoise.core.noise.drift import Drift
+from hwnoise.core.noise.model import TERMS, NoiseModel
+from hwnoise.core.noise.response import Table
+from hwnoise.core.noise.structure import Groups, Mode, SharedNoise
 
 _NO_RAIL = 1e30  # beyond any reading, and within float32
 

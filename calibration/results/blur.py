@@ -6,8 +6,8 @@ import numpy as np
 
 from hwnoise.calibration.fit.model import Stationary
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.drift import Drift
-from hwnoise.core.structure import Groups, Neighbours
+from hwnoise.core.noise.drift import Drift
+from hwnoise.core.noise.structure import Groups, Neighbours
 
 
 @dataclass(frozen=True)

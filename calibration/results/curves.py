@@ -3,7 +3,7 @@
 import numpy as np
 
 from hwnoise.calibration.analysis import Analysis
-from hwnoise.calibration.levels import Levels
+from hwnoise.calibration.data.levels import Levels
 from hwnoise.core.evidence import Correlation, Evidence, ResponsePoints, Timing, VarianceCurve, is_swept_by_ratio
 
 _MATRIX_CHANNELS, _CURVE_CHANNELS, _CURVE_PATTERNS, _FREQUENCIES = 64, 6, 200, 400

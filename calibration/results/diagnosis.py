@@ -3,16 +3,16 @@
 import numpy as np
 
 from hwnoise.calibration.analysis import Analysis
-from hwnoise.calibration.chi_square import sigmas
+from hwnoise.calibration.data.levels import Levels
+from hwnoise.calibration.fit.chi_square import sigmas
 from hwnoise.calibration.fit.held_out import worst_misfit
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import relative_error
-from hwnoise.calibration.levels import Levels
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.slow import drift_problem, hum_problem
+from hwnoise.calibration.results.wording import listed, percent
 from hwnoise.calibration.screening.resolution import quantization_problem
 from hwnoise.calibration.structure.search import most_columns
-from hwnoise.calibration.wording import listed, percent
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
 from hwnoise.core.evidence import RunSpread

@@ -6,14 +6,14 @@ import numpy as np
 
 from hwnoise.calibration.analysis import TOTALS, Analysis
 from hwnoise.calibration.fit.likelihood import normalized
-from hwnoise.calibration.fit.model import Carrier, Column, power
+from hwnoise.calibration.fit.model import Carrier, SharedColumn, power
 from hwnoise.calibration.fit.start import SLOTS, index_of
 from hwnoise.calibration.results.blur import Blur, blur_of
 from hwnoise.calibration.results.variances import variances_of
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.evidence import RunSpread, TimeSplit
-from hwnoise.core.noise import TERMS
+from hwnoise.core.noise.model import TERMS
 
 
 class Estimates:
@@ -44,7 +44,7 @@ class Estimates:
             if column.carrier in TOTALS:
                 self.weights[column.carrier][index] = self._mean_square(column) / 2
 
-    def _mean_square(self, column: Column) -> float:
+    def _mean_square(self, column: SharedColumn) -> float:
         """Of its loadings. Dim channels count for little in multiplicative noise: their loadings are barely known."""
         if column.loadings is None:
             return 1.0

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.response.curves import Response
-from hwnoise.calibration.wording import channel_list, percent
-from hwnoise.core.noise import NoiseModel
-from hwnoise.core.response import Table
-from hwnoise.core.structure import Groups, Mode, Neighbours
+from hwnoise.calibration.results.wording import channel_list, percent
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.response import Table
+from hwnoise.core.noise.structure import Groups, Mode, Neighbours
 
 _MOST_NAMED, _NOTABLE_MISS = 8, 0.01
 

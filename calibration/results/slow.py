@@ -4,7 +4,7 @@ import numpy as np
 
 from hwnoise.calibration.fit.model import Model
 from hwnoise.calibration.results.estimates import Estimates
-from hwnoise.calibration.wording import channel_list, duration, listed, percent
+from hwnoise.calibration.results.wording import channel_list, duration, listed, percent
 from hwnoise.core.calibration import Problem
 
 _MAINS_HZ = (50, 60)

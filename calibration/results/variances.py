@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwnoise.calibration.analysis import Analysis
-from hwnoise.calibration.chi_square import sigmas
+from hwnoise.calibration.fit.chi_square import sigmas
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import corrected_variances, excess_scatter, shared_error_covariance
 from hwnoise.calibration.structure.profiles import plain_means, shared_inflation

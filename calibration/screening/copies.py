@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
-from hwnoise.calibration.wording import channel_list
+from hwnoise.calibration.data.cells import Cells
+from hwnoise.calibration.results.wording import channel_list
 from hwnoise.core.arrays import BoolArray
 from hwnoise.core.calibration import Problem
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.core.arrays import BoolArray, FloatArray

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hwnoise.calibration.bursts import Burst
-from hwnoise.calibration.cells import Cells, Moments
-from hwnoise.calibration.chi_square import rarest
+from hwnoise.calibration.data.bursts import Repeats
+from hwnoise.calibration.data.cells import Cells, Moments
+from hwnoise.calibration.fit.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import relative_error
 from hwnoise.calibration.screening.patches import patched
@@ -24,7 +24,7 @@ def _tail(fit: Fit, deviates: float, deviation: FloatArray, signal: FloatArray) 
     return np.asarray(deviates * stretch * deviation + np.minimum(shot, deviation) * deviates**2 / 6)
 
 
-def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Burst]:
+def flatten_spikes(fit: Fit, moments: Moments, step: FloatArray) -> list[Repeats]:
     """The bursts with each spike set to its cell's median. Unlike drift, a spike stands out from the next readings."""
     from scipy.special import ndtr, stdtrit
 
@@ -137,7 +137,7 @@ def wild_cells(fit: Fit, moments: Moments, step: FloatArray) -> BoolArray:
     return wild
 
 
-def flatten_cells(cells: Cells, wild: BoolArray) -> list[Burst]:
+def flatten_cells(cells: Cells, wild: BoolArray) -> list[Repeats]:
     """The bursts with the farthest readings of these cells set to the cell's median. Of two, neither is farthest."""
     bursts = list(cells.bursts)
     for index in np.flatnonzero(wild.any(axis=1) & (cells.repeats > 2)):

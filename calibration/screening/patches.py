@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.bursts import Burst, Patch
-from hwnoise.calibration.cells import Moments
+from hwnoise.calibration.data.bursts import Patch, Repeats
+from hwnoise.calibration.data.cells import Moments
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 
 MOST_MISSING = 0.2
 
 
-def patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArray) -> Burst:
+def patched(burst: Repeats, channels: IntArray, wild: BoolArray, centre: FloatArray) -> Repeats:
     repeats, columns = np.nonzero(wild)
     if not repeats.size:
         return burst
@@ -25,13 +25,13 @@ def patched(burst: Burst, channels: IntArray, wild: BoolArray, centre: FloatArra
     return replace(burst, patch=Patch(*(np.concatenate(part) for part in zip(*parts, strict=True))))
 
 
-def patched_count(bursts: Sequence[Burst], cells: BoolArray | None = None) -> int:
+def patched_count(bursts: Sequence[Repeats], cells: BoolArray | None = None) -> int:
     """In all cells, or in these."""
     patches = [(row, burst.patch.channels) for row, burst in enumerate(bursts) if burst.patch]
     return sum(channels.size if cells is None else int(cells[row, channels].sum()) for row, channels in patches)
 
 
-def without_empty_shots(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
+def without_empty_shots(bursts: Sequence[Repeats], moments: Moments) -> tuple[list[Repeats], int]:
     """The bursts less the shots that are NaN on all channels, and the count of those NaN."""
     kept = list(bursts)
     for index in np.flatnonzero(~moments.finite.any(axis=1)).tolist():
@@ -43,7 +43,7 @@ def without_empty_shots(bursts: Sequence[Burst], moments: Moments) -> tuple[list
     return kept, sum(old.readings.size - new.readings.size for old, new in zip(bursts, kept, strict=True))
 
 
-def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst], int]:
+def fill_missing(bursts: Sequence[Repeats], moments: Moments) -> tuple[list[Repeats], int]:
     """The bursts with each cell's few NaN set to its median, and the count of all NaN."""
     filled, count = list(bursts), 0
     for index in np.flatnonzero(~moments.finite.all(axis=1)).tolist():
@@ -57,7 +57,7 @@ def fill_missing(bursts: Sequence[Burst], moments: Moments) -> tuple[list[Burst]
     return filled, count
 
 
-def redraw(fit: Fit, rng: np.random.Generator) -> list[Burst]:
+def redraw(fit: Fit, rng: np.random.Generator) -> list[Repeats]:
     """The bursts with each patched reading drawn from the model, given the other channels of its shot."""
     cells, bursts = fit.cells, list(fit.cells.bursts)
     for index, burst in enumerate(bursts):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells, Moments
+from hwnoise.calibration.data.cells import Cells, Moments
+from hwnoise.calibration.data.levels import Levels
 from hwnoise.calibration.fit.likelihood import Fit, normalized
 from hwnoise.calibration.fit.start import variance_curve
-from hwnoise.calibration.levels import Levels
-from hwnoise.calibration.wording import percent
+from hwnoise.calibration.results.wording import percent
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.calibration import Problem
 

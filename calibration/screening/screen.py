@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwnoise.calibration.bursts import Burst
-from hwnoise.calibration.cells import Cells, Moments, cells_of, dark_level, moments_of
+from hwnoise.calibration.data.bursts import Repeats
+from hwnoise.calibration.data.cells import Cells, Moments, cells_of, dark_level, moments_of
 from hwnoise.calibration.fit.likelihood import Fit, maximize
 from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.calibration.response.curves import Response, fit_response
+from hwnoise.calibration.results.wording import percent
 from hwnoise.calibration.screening import copies, outliers, patches, resolution, saturation
 from hwnoise.calibration.screening.dark import above_dimmest, dark_is_clipped, unknown_dark
 from hwnoise.calibration.screening.settling import Settling, find_settling, settling_problem
-from hwnoise.calibration.wording import percent
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.calibration import Problem
 from hwnoise.core.errors import InputError
@@ -52,7 +52,7 @@ class _Pass:
     unresolved_share: float
 
 
-def _look(bursts: Sequence[Burst], moments: Moments, slots: Collection[Slot], *, noisy_dark: bool = False) -> _Pass:
+def _look(bursts: Sequence[Repeats], moments: Moments, slots: Collection[Slot], *, noisy_dark: bool = False) -> _Pass:
     dark = dark_level(bursts, moments)
     cells = cells_of(bursts, moments, dark)
     overloaded = ((moments.highest == np.inf) | (moments.lowest == -np.inf)) & ~np.isnan(moments.highest)
@@ -95,7 +95,7 @@ def _without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
     return cells
 
 
-def screen(bursts: Sequence[Burst], slots: Collection[Slot], interval_s: float | None) -> tuple[Fit, Screened]:
+def screen(bursts: Sequence[Repeats], slots: Collection[Slot], interval_s: float | None) -> tuple[Fit, Screened]:
     problems = []
     moments = moments_of(bursts)
     if (largest := np.abs(moments.mean).max()) > _LARGEST:
@@ -187,5 +187,5 @@ def _with_response(fit: Fit, saturated: BoolArray) -> tuple[Fit, Response | None
     return replace(fit, cells=response.added_to(fit.cells)), response
 
 
-def _spare(burst: Burst) -> int:
+def _spare(burst: Repeats) -> int:
     return max(min(len(burst) * 3 // 4, len(burst) - 2), 0)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.bursts import Burst
-from hwnoise.calibration.cells import Moments
-from hwnoise.calibration.wording import duration
+from hwnoise.calibration.data.bursts import Repeats
+from hwnoise.calibration.data.cells import Moments
+from hwnoise.calibration.results.wording import duration
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
 
@@ -24,7 +24,7 @@ class Settling:
     unsettled: int
 
 
-def find_settling(bursts: Sequence[Burst], moments: Moments) -> Settling | None:
+def find_settling(bursts: Sequence[Repeats], moments: Moments) -> Settling | None:
     follows = [i for i in range(1, len(bursts)) if bursts[i].run == bursts[i - 1].run and not bursts[i].is_dark]
     repeats = min([_MOST_REPEATS, *(len(bursts[index]) for index in follows)])
     if not follows or repeats < _LEAST_REPEATS:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hwnoise.calibration.chi_square import rarest
+from hwnoise.calibration.fit.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
-from hwnoise.calibration.fit.model import Carrier, Column, amplitude
+from hwnoise.calibration.fit.model import Carrier, SharedColumn, amplitude
 from hwnoise.calibration.structure.modes import CARRIERS
 from hwnoise.core.arrays import BoolArray, FloatArray
 
@@ -13,7 +13,7 @@ _MOST_VALUES = 1 << 21
 _LARGEST, _LINKED_SHARE = 16, 0.7
 
 
-def find_cliques(fit: Fit, inflation: float) -> list[Column]:
+def find_cliques(fit: Fit, inflation: float) -> list[SharedColumn]:
     """Sets of channels that are nearly all correlated with each other, and with no other channel."""
     if not _LEAST_CHANNELS <= fit.cells.channels <= _MOST_CHANNELS or fit.model.subtracts:
         return []
@@ -31,7 +31,7 @@ def find_cliques(fit: Fit, inflation: float) -> list[Column]:
         if size <= min(_LARGEST, members.size // 8) and linked[block].sum() >= _LINKED_SHARE * size * (size - 1):
             carrier = CARRIERS[int(np.argmax([score[block].sum() for score in scores]))]
             if not _is_grouped(fit, carrier, members):
-                found.append(Column("group", carrier, 1.0 * members))
+                found.append(SharedColumn("group", carrier, 1.0 * members))
                 explained += linked[block].sum()
     # A missing mode links pairs all over, some of them alone. It goes first.
     return found if explained > _LINKED_SHARE * linked.sum() else []

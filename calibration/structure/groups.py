@@ -5,7 +5,7 @@ Modes are known only up to a rotation. A group is a set of channels whose indica
 
 import numpy as np
 
-from hwnoise.calibration.fit.model import Carrier, Column, Model
+from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn
 from hwnoise.core.arrays import BoolArray, FloatArray
 
 _CAPTURED = 0.8
@@ -30,8 +30,8 @@ def as_groups(model: Model, carrier: Carrier, live: BoolArray) -> Model | None:
     means = mixing @ members.T / members.sum(axis=1)
     _, sizes, rest = np.linalg.svd(mixing - means @ members, full_matrices=False)
     spare = min(len(modes), max(len(modes) - len(groups) + 1, 0))
-    columns = [Column("group", carrier, member) for member in members]
-    columns += [Column("mode", carrier, direction * np.sqrt(live.size)) for direction in rest[:spare]]
+    columns = [SharedColumn("group", carrier, member) for member in members]
+    columns += [SharedColumn("mode", carrier, direction * np.sqrt(live.size)) for direction in rest[:spare]]
     return model.without(modes).with_columns(columns, [*(means**2).sum(axis=0), *(sizes[:spare] ** 2 / live.size)])
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwnoise.calibration.chi_square import rarest
+from hwnoise.calibration.fit.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
-from hwnoise.calibration.fit.model import Carrier, Column, Model, amplitude
+from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn, amplitude
 from hwnoise.core.arrays import FloatArray
 
 CARRIERS: tuple[Carrier, ...] = ("additive", "multiplicative")
@@ -20,7 +20,7 @@ _SCREENING_STEPS, _SEARCH_STEPS, _SEARCH_WIDTH = 6, 3, 8
 
 @dataclass(frozen=True)
 class Candidate:
-    column: Column
+    column: SharedColumn
     variance: float
     sigmas: float
     isolated: bool = False
@@ -106,7 +106,7 @@ class _Gradient:
         cells = self._fit.cells
         seen = np.concatenate([self._weights(rows)[carrier] @ loadings**2 for rows in self._fit.model.chunks(cells)])
         variance = value * seen.sum() / (seen**2 / np.maximum(cells.dof, 1)).sum()
-        return Candidate(Column("mode", CARRIERS[carrier], loadings), variance, value / self.error[carrier])
+        return Candidate(SharedColumn("mode", CARRIERS[carrier], loadings), variance, value / self.error[carrier])
 
 
 def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
@@ -209,7 +209,7 @@ class LoadingStep:
             mixing = loadings[alike].T @ moments[np.ix_(alike, free)] @ whitening
             directions, sizes, _ = np.linalg.svd(mixing, full_matrices=False)
             for index, direction, size in zip(free, directions.T, sizes, strict=True):
-                columns[index] = Column(
+                columns[index] = SharedColumn(
                     "mode", carrier, direction * np.copysign(np.sqrt(len(direction)), direction.sum())
                 )
                 variances[len(model.private) + index] = size**2 / len(direction)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.chi_square import rarest, sigmas
+from hwnoise.calibration.fit.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.calibration.fit.model import Carrier, Model, power
 from hwnoise.calibration.fit.signal_error import excess_scatter

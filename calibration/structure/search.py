@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit, evaluate, maximize, refined, scoring_step
-from hwnoise.calibration.fit.model import Column, Model
+from hwnoise.calibration.fit.model import Model, SharedColumn
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.structure.cliques import find_cliques
 from hwnoise.calibration.structure.groups import as_groups
@@ -33,7 +33,7 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
     most = min(_MOST_SHARED_DRIVES, max(8, _MOST_DRIVE_LOADINGS // feeds.size))
     if simultaneous and drives.size < min(feeds.size, most + 1):
         model = model.with_columns(
-            [Column("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size
+            [SharedColumn("group", "drive", 1.0 * (feeds == drive)) for drive in drives], [0.0] * drives.size
         )
     else:
         model = model.with_private("drive")
@@ -97,7 +97,9 @@ class Search:
             return _with_modes(model, modes)
         return None if carrier is None else offsets.updated(model, carrier)
 
-    def _with_groups_if_better(self, fit: Fit, groups: list[Column], neighbours_chi_square: float) -> Model | None:
+    def _with_groups_if_better(
+        self, fit: Fit, groups: list[SharedColumn], neighbours_chi_square: float
+    ) -> Model | None:
         """Groups of adjacent channels look like neighbours on average. The score test tells which they are."""
         if not groups:
             return None
@@ -162,7 +164,7 @@ class Search:
         return fit
 
 
-def _groups_in(fit: Fit, modes: list[Candidate]) -> list[Column]:
+def _groups_in(fit: Fit, modes: list[Candidate]) -> list[SharedColumn]:
     known = set(fit.model.columns)
     split = as_groups(_with_modes(fit.model, modes), modes[0].column.carrier, fit.cells.live)
     return [column for column in (split.columns if split else ()) if column.kind == "group" and column not in known]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hwnoise.calibration.kernels import add_allan
+from hwnoise.calibration.data.kernels import add_allan
 from hwnoise.core.arrays import FloatArray, IntArray, finite_array, real_array
 from hwnoise.core.errors import InputError
 from hwnoise.core.threads import split_over_threads

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.cells import Cells, moments_of
+from hwnoise.calibration.data.cells import Cells, moments_of
 from hwnoise.calibration.fit.likelihood import Fit, evaluate
 from hwnoise.calibration.timing.stretches import Stretches
 

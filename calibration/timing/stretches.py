@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hwnoise.calibration.bursts import Burst
+from hwnoise.calibration.data.bursts import Repeats
 from hwnoise.calibration.timing.allan import allan_sums, octaves
 from hwnoise.core.arrays import FloatArray, IntArray
 
@@ -13,7 +13,7 @@ _GAP = 3.0  # intervals
 _LONGEST_WINDOW, _MOST_STARTS = 1 << 13, 64
 
 
-def _stretches(burst: Burst) -> tuple[IntArray, FloatArray]:
+def _stretches(burst: Repeats) -> tuple[IntArray, FloatArray]:
     """The first repeat of each stretch, and its time in intervals."""
     if burst.times is None or len(burst) < 2:
         return np.zeros(1, np.int64), np.zeros(1)
@@ -28,7 +28,7 @@ def _stretches(burst: Burst) -> tuple[IntArray, FloatArray]:
 class Stretches:
     """The layout in time of the bursts that are long enough to study. Times are in readings."""
 
-    def __init__(self, bursts: Sequence[Burst]) -> None:
+    def __init__(self, bursts: Sequence[Repeats]) -> None:
         usual = np.median([len(burst) for burst in bursts])
         self.rows = [index for index, burst in enumerate(bursts) if len(burst) >= max(usual / 2, LEAST_REPEATS)]
         self._bounds = {}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.chi_square import rarest, sigmas
+from hwnoise.calibration.fit.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit, Inverse, non_negative_step, normalized
 from hwnoise.calibration.timing.sample import Sample
 from hwnoise.calibration.timing.stretches import Stretches
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.drift import Drift, Line, Wander
+from hwnoise.core.noise.drift import Drift, Line, Wander
 
 _SIGMAS, _LEAST_EFFECT = 4.0, 0.05
 _WHITE = 1e-2  # a memory this short is white noise

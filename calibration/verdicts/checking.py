@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from xml.etree import ElementTree
 
-from hwnoise.calibration.verdicts.limits import Limit, limits_of
+from hwnoise.calibration.verdicts.limits import Bound, limits_of
 from hwnoise.calibration.verdicts.sources import calibration_of, conditions_of, unstated
 from hwnoise.core.calibration import Calibration, Problem
 from hwnoise.core.errors import InputError
@@ -89,7 +89,7 @@ def check(calibration: Calibration | PathLike, limits: Mapping[str, Any] | PathL
     return Check(outcomes, cal.problems, tuple(notes))
 
 
-def _judge(cal: Calibration, name: str, limit: Limit) -> Outcome:
+def _judge(cal: Calibration, name: str, limit: Bound) -> Outcome:
     least, most = limit.min or 0.0, math.inf if limit.max is None else limit.max
     if estimate := cal.estimates[name]:
         low, high, shown = estimate.low, estimate.high, str(estimate)

@@ -9,9 +9,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from hwnoise.calibration.results.wording import listed
 from hwnoise.calibration.verdicts.contrasts import Contrasts, clearance
 from hwnoise.calibration.verdicts.sources import calibration_of, conditions_of, unstated
-from hwnoise.calibration.wording import listed
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError

@@ -14,8 +14,8 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.provenance import Conditions
 from hwnoise.core.settings import Settings
 from hwnoise.io.atomic import PathLike
-from hwnoise.io.document import Document
-from hwnoise.io.versions import require_version
+from hwnoise.io.native.versions import require_version
+from hwnoise.io.toml_files import Document
 
 PROBLEM_CODES = (
     *("dead_channel", "drift", "hum", "missing", "no_dark", "not_identifiable", "not_repeatable", "not_settled"),
@@ -26,7 +26,7 @@ _GROUPS = ("limits", "max", "min")
 _SYNONYMS = {"maximum": "max", "minimum": "min", "high": "max", "low": "min", "unit": "units"}
 
 
-class Limit(Settings):
+class Bound(Settings):
     min: StrictFloat | None = None
     max: StrictFloat | None = None
 
@@ -45,7 +45,7 @@ class Limit(Settings):
 
 @dataclass(frozen=True)
 class Limits:
-    terms: dict[str, Limit]
+    terms: dict[str, Bound]
     forbid: tuple[str, ...]
     conditions: Conditions
 
@@ -93,7 +93,7 @@ def _parsed(
                     if twice := sorted(known.keys() & given.keys()):
                         raise InputError(f"its {twice[0]} is given twice")
                     known |= given
-                    limits[key] = Limit(**known)
+                    limits[key] = Bound(**known)
                 except InputError as error:
                     raise InputError(f"{key}: {error}") from None
     with blaming(""):

@@ -6,8 +6,8 @@ from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
 from hwnoise.core.provenance import Conditions
 from hwnoise.io.atomic import PathLike
-from hwnoise.io.calibrations import load_calibration
-from hwnoise.io.units import standard
+from hwnoise.io.importing.units import standard
+from hwnoise.io.native.calibrations import load_calibration
 
 
 def calibration_of(source: Calibration | PathLike) -> Calibration:

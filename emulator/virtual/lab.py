@@ -7,7 +7,7 @@ import numpy as np
 
 from hwnoise.core.arrays import Seed, generator
 from hwnoise.core.errors import DeviceError, InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.emulator.emulator import Emulator
 from hwnoise.emulator.virtual.faults import Faults
 from hwnoise.emulator.virtual.instrument import VirtualInstrument

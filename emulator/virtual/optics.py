@@ -8,7 +8,7 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.emulator.emulator import Emulator
 from hwnoise.emulator.virtual.spec import Channel, Span
 

@@ -6,12 +6,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, Strict
 
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.core.settings import Positive, Settings
 from hwnoise.drivers import Bench, Detector, Source, find_driver
 from hwnoise.io.atomic import PathLike
-from hwnoise.io.document import Document
+from hwnoise.io.toml_files import Document
 
 Table = dict[str, Any]
 _Tables = Annotated[list[Table], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
@@ -109,7 +109,7 @@ def open_device(path: PathLike) -> Device:
     file = BenchFile(path)
     device = file.device()
     if file.plan is not None:
-        from hwnoise.calibration.plans import complete_plan
+        from hwnoise.calibration.measuring.plans import complete_plan
 
         with file.document.blaming("plan"):
             complete_plan(device)

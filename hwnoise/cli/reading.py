@@ -42,7 +42,7 @@ def reads_recordings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_files(files: list[Path], **arguments: Any) -> None:
-        from hwnoise.io.recordings import read_runs
+        from hwnoise.io.importing.recordings import read_runs
 
         options = {name: arguments.pop(f"read_{name}") for name in _OPTIONS}
         command(read_runs(files, **options), **arguments)

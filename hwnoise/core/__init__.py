@@ -2,14 +2,14 @@
 
 from hwnoise.core.calibration import Calibration, Problem
 from hwnoise.core.device import Device, Instrument, Snapshot
-from hwnoise.core.drift import Drift, Line, Wander
 from hwnoise.core.errors import DeviceError, FileError, HwnoiseError, InputError, LimitError
 from hwnoise.core.estimate import Estimate
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.drift import Drift, Line, Wander
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.response import Linear, MachZehnder, Saturating, Table
+from hwnoise.core.noise.structure import Groups, Mode, Neighbours
 from hwnoise.core.plan import Plan
 from hwnoise.core.recording import Recording
-from hwnoise.core.response import Linear, MachZehnder, Saturating, Table
-from hwnoise.core.structure import Groups, Mode, Neighbours
 
 __all__ = [
     "Calibration",

@@ -11,7 +11,7 @@ from hwnoise.core.arrays import Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.evidence import Evidence, RunSpread, TimeSplit, Timing
-from hwnoise.core.noise import TERMS, NoiseModel
+from hwnoise.core.noise.model import TERMS, NoiseModel
 from hwnoise.core.provenance import Provenance
 from hwnoise.core.settings import Floats, Settings
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.io.atomic import PathLike
-from hwnoise.io.npz import read_npz
+from hwnoise.io.native.npz import read_npz
 
 _INPUTS = ("x", "inputs", "input", "images", "features", "data", "arr0")
 _LABELS = ("labels", "label", "y", "targets", "target", "arr1")

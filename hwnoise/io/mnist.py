@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hwnoise.core.errors import FileError
 from hwnoise.io.atomic import PathLike, reason
-from hwnoise.io.npz import read_npz
+from hwnoise.io.native.npz import read_npz
 
 CREDIT = "MNIST by Yann LeCun, Corinna Cortes and Christopher J. C. Burges (CC BY-SA 3.0)"
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"

@@ -12,9 +12,9 @@ from hwnoise.core.device import Device, Seekable, Timed, checked_drive
 from hwnoise.core.errors import DeviceError, FileError, InputError
 from hwnoise.core.progress import progress_bar
 from hwnoise.core.recording import Recording
-from hwnoise.io import netcdf
 from hwnoise.io.atomic import PathLike
-from hwnoise.io.recordings import read_recording, reading_errors
+from hwnoise.io.importing.recordings import read_recording, reading_errors
+from hwnoise.io.native import netcdf
 
 
 def record(

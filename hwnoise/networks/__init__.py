@@ -1,28 +1,29 @@
 """Networks, and what noise does to them."""
 
-from hwnoise.networks.activations import Activation, ReLU, Sigmoid, Tanh, Threshold
-from hwnoise.networks.analog import AnalogStep
-from hwnoise.networks.budget import Budget, Tolerance, noise_budget, noise_tolerance
-from hwnoise.networks.exchange.data import class_numbers
-from hwnoise.networks.exchange.onnx_writer import export_onnx
-from hwnoise.networks.images import Conv2d, MaxPool, MeanPool
-from hwnoise.networks.layers import Analog, Dense, Flatten, Gradients, Layer
-from hwnoise.networks.linear import LinearCode, best_code, fit_code, pca_code
-from hwnoise.networks.metric import Exemplars
+from hwnoise.networks.analysis import Budget, Tolerance, noise_budget, noise_tolerance
+from hwnoise.networks.analysis.remedies import Ranking, Remedy, rank_remedies
+from hwnoise.networks.formats.native import load_network
+from hwnoise.networks.formats.onnx_writer import export_onnx
+from hwnoise.networks.formats.samples import class_numbers
+from hwnoise.networks.layers.activations import Activation, ReLU, Sigmoid, Tanh, Threshold
+from hwnoise.networks.layers.base import Analog, Dense, Flatten, Gradients, Layer
+from hwnoise.networks.layers.convolution import Conv2d
+from hwnoise.networks.layers.pooling import MaxPool, MeanPool
+from hwnoise.networks.layers.random_weights import random_conv2d, random_dense
+from hwnoise.networks.layers.wiring import DivideByGain, Limit, SubtractOffset, Wiring
+from hwnoise.networks.models.linear import LinearCode, best_code, fit_code, pca_code
+from hwnoise.networks.models.metric import Exemplars
+from hwnoise.networks.models.reservoir import EchoStateNetwork, load_reservoir, mackey_glass
+from hwnoise.networks.models.similarity import Similarity, noisy_references, similarity_network
+from hwnoise.networks.models.weight_statistics import WeightStatistics, weight_statistics
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import Outputs
-from hwnoise.networks.placement import Placement, place
-from hwnoise.networks.prediction import predict
-from hwnoise.networks.remedies import Ranking, Remedy, rank_remedies
-from hwnoise.networks.reservoir import EchoStateNetwork, load_reservoir, mackey_glass
+from hwnoise.networks.prediction.predicting import predict
 from hwnoise.networks.running import DeviceReservoir, Run, plan_run, run
-from hwnoise.networks.similarity import Similarity, noisy_references, similarity_network
-from hwnoise.networks.simulation import simulate
-from hwnoise.networks.statistics import WeightStatistics, weight_statistics
-from hwnoise.networks.storage import load_network
-from hwnoise.networks.training import DivergedError, train
-from hwnoise.networks.training_weights import random_conv2d, random_dense
-from hwnoise.networks.wiring import DivideByGain, Limit, SubtractOffset, Wiring
+from hwnoise.networks.simulation.simulating import simulate
+from hwnoise.networks.sites.analog_step import AnalogStep
+from hwnoise.networks.sites.placement import Placement, place
+from hwnoise.networks.training.trainer import DivergedError, train
 
 __all__ = [
     "Activation",

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hwnoise.core.arrays import FloatArray, finite_array
+from hwnoise.core.blocks import map_blocks
 from hwnoise.core.errors import InputError
 from hwnoise.io.atomic import PathLike
-from hwnoise.networks.blocks import map_blocks
-from hwnoise.networks.layers import Analog, Layer, Shape
+from hwnoise.networks.layers.base import Analog, Layer, Shape
 
 
 class Network:
@@ -69,7 +69,7 @@ class Network:
 
     def save(self, path: PathLike) -> None:
         """Write the layers and their ranges as a versioned `.npz` of plain arrays."""
-        from hwnoise.networks.storage import write_network
+        from hwnoise.networks.formats.native import write_network
 
         write_network(self, path)
 

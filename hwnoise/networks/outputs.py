@@ -14,7 +14,7 @@ from hwnoise.core.arrays import FloatArray, IntArray, finite_array, real_array
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 
 Method = Literal["exact", "moments", "sampled", "measured"]
 

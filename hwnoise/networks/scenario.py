@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.noise import NoiseModel
-from hwnoise.emulator.sources import normals
-from hwnoise.networks.analog import AnalogStep
-from hwnoise.networks.blocks import map_blocks
+from hwnoise.core.blocks import map_blocks
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.emulator.sampling.streams import normals
 from hwnoise.networks.network import Network, forward, widest
+from hwnoise.networks.sites.analog_step import AnalogStep
 
 
 class Scenario:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hwnoise.core.estimate import Estimate
 from hwnoise.io.atomic import PathLike, replacing, write_text
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.report.page import PageTable, Plot, Section
 
 
 def export_sections(folder: PathLike, sections: Sequence[Section]) -> None:
@@ -19,12 +19,12 @@ def export_sections(folder: PathLike, sections: Sequence[Section]) -> None:
             for kind in ("svg", "pdf"):
                 with replacing(Path(folder, f"{stem}-{number}.{kind}")) as temporary:
                     temporary.write_bytes(plot.image(kind))
-        for number, table in enumerate((item for item in section.items if isinstance(item, Table)), 1):
+        for number, table in enumerate((item for item in section.items if isinstance(item, PageTable)), 1):
             # Excel takes a file for UTF-8 only if it has the byte-order mark.
             write_text(Path(folder, f"{stem}-{number}.csv"), "\ufeff" + _as_csv(table))
 
 
-def _as_csv(table: Table) -> str:
+def _as_csv(table: PageTable) -> str:
     """A column of estimates becomes four: value, low, high and units."""
     wide = [any(isinstance(row[column], Estimate) for row in table.rows) for column in range(len(table.header))]
     text = io.StringIO()

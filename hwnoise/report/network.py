@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks import Network, Outputs, Ranking, Tolerance, noise_budget, predict, simulate
-from hwnoise.networks.intensities import scaled
 from hwnoise.networks.outputs import checked_labels, percent
-from hwnoise.networks.prediction import predicted, scenario_of
+from hwnoise.networks.prediction.predicting import predicted, scenario_of
 from hwnoise.networks.scenario import Scenario
-from hwnoise.report.page import Notice, Plot, Section, Table, write_page
+from hwnoise.networks.sites.averaging import scaled
+from hwnoise.report.page import Notice, PageTable, Plot, Section, write_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,14 +47,14 @@ def network_section(
         [
             *_cautions(scenario.noise, prediction),
             _placement(whole),
-            Table(caption, header, rows),
+            PageTable(caption, header, rows),
             _curve(scenario, clean, labels, float(prediction.variance.mean())),
-            *(Table(*table) for table in noise_budget(whole.net, whole.inputs, calibration, labels).tables()),
+            *(PageTable(*table) for table in noise_budget(whole.net, whole.inputs, calibration, labels).tables()),
         ],
     )
 
 
-def remedy_items(ranking: Ranking) -> list[Table | Plot]:
+def remedy_items(ranking: Ranking) -> list[PageTable | Plot]:
     def draw(ax: "Axes") -> None:
         costs = np.linspace(1, max((tried.cost for tried in ranking.remedies), default=1.0))
         ax.plot(costs, np.sqrt(costs), ":", color="#555555", label="averaging white noise")
@@ -64,7 +64,7 @@ def remedy_items(ranking: Ranking) -> list[Table | Plot]:
         ax.set(xlabel="cost, as a multiple of the present work", ylabel="gain in rms error")
         ax.legend()
 
-    return [*(Table(*table) for table in ranking.tables()), Plot("What each remedy gains for its cost.", draw)]
+    return [*(PageTable(*table) for table in ranking.tables()), Plot("What each remedy gains for its cost.", draw)]
 
 
 def write_prediction(
@@ -79,7 +79,9 @@ def write_prediction(
     sections = [
         Section("Doubts about the calibration", [Notice(f"{one.code}.", one.message) for one in calibration.problems]),
         network_section(network, inputs, labels, calibration),
-        Section("How good the hardware must be", [Table(*table) for table in tolerance.tables()] if tolerance else []),
+        Section(
+            "How good the hardware must be", [PageTable(*table) for table in tolerance.tables()] if tolerance else []
+        ),
         Section("Remedies", remedy_items(ranking) if ranking else []),
     ]
     write_page(path, "A network on this device", sections)

@@ -25,7 +25,7 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -81,7 +81,7 @@ def _plain_log_ticks(axes: "Axes") -> None:
 @dataclass(frozen=True)
 class Section:
     title: str
-    items: Sequence[str | Notice | Table | Plot]
+    items: Sequence[str | Notice | PageTable | Plot]
 
 
 def render(template: str, **fields: object) -> str:

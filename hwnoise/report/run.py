@@ -12,7 +12,7 @@ from hwnoise.io.atomic import PathLike
 from hwnoise.networks import Outputs, Run
 from hwnoise.networks.outputs import checked_labels, percent
 from hwnoise.networks.running.results import Errors, LayerRun
-from hwnoise.report.page import Notice, Plot, Section, Table, write_page
+from hwnoise.report.page import Notice, PageTable, Plot, Section, write_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,7 +58,7 @@ class Summary:
         )
         return cls(run, ideal, figures(run), figures(run.predicted))
 
-    def table(self) -> Table:
+    def table(self) -> PageTable:
         rows, both = [], (self.measured, self.predicted)
         if self.clean_accuracy is not None:
             name = f"Accuracy of one shot ({100 * self.clean_accuracy:.2f} % without noise)"
@@ -76,7 +76,7 @@ class Summary:
             f"{len(self.run.mean):,} samples, {self.run.repeats:,} repeats each. Intervals are 95%. A layer's error is "
             "what came back less what was asked of it, in units of its activations; noise is the part that varies."
         )
-        return Table(caption, ["", "Measured", "Predicted"], rows)
+        return PageTable(caption, ["", "Measured", "Predicted"], rows)
 
     def notices(self) -> list[Notice]:
         parting = (layer for layer in self.run.layers if not layer.agrees)
@@ -202,4 +202,4 @@ def _provenance(run: Run) -> Section:
     if isinstance(run.calibration, Calibration):
         rows.append(["Hash of the calibration's data", run.calibration.provenance.data_hash or "unknown"])
         rows += [["Problem of the calibration", problem.message] for problem in run.calibration.problems]
-    return Section("Provenance", [Table("", ["", ""], rows)])
+    return Section("Provenance", [PageTable("", ["", ""], rows)])

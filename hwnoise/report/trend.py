@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hwnoise.io.atomic import PathLike
-from hwnoise.report.page import Notice, Plot, Section, Table, notebook_html, write_page
+from hwnoise.report.page import Notice, PageTable, Plot, Section, notebook_html, write_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +17,7 @@ def check_html(check: "Check") -> str:
     rows = [(name, outcome.verdict, outcome.message) for name, outcome in check.outcomes.items()]
     verdict = Notice(f"{check.verdict.capitalize()}.", "", good=bool(check))
     problems = [Notice(f"{problem.code}:", problem.message) for problem in check.problems]
-    table = Table("Each limit against the 95% interval.", ("limit", "verdict", "estimate"), rows)
+    table = PageTable("Each limit against the 95% interval.", ("limit", "verdict", "estimate"), rows)
     return notebook_html([Section("Check", [verdict, *problems, table, *check.notes])])
 
 
@@ -33,7 +33,7 @@ def write_trend(comparison: "Comparison", path: PathLike) -> None:
     ]
     days = [f"{day:.4g}" for day in comparison.days] if comparison.days else ["unknown"] * len(comparison.labels)
     rows = [(index, label, day) for index, (label, day) in enumerate(zip(comparison.labels, days, strict=True))]
-    sources = Table("In the order in which they were compared.", ("number", "calibration", "day"), rows)
+    sources = PageTable("In the order in which they were compared.", ("number", "calibration", "day"), rows)
     sections = [_overview(comparison), Section("Each term", plots), Section("Calibrations", [sources])]
     write_page(path, "Noise over time", sections)
 
@@ -52,7 +52,7 @@ def _overview(comparison: "Comparison") -> Section:
         "Intervals are at 95% each. The verdicts are stricter, so that all together raise 5% false alarms at most."
     )
     verdict = Notice(comparison.summary, "", good=not comparison.changed)
-    return Section("What changed", [verdict, Table(caption, header, rows), *comparison.notes])
+    return Section("What changed", [verdict, PageTable(caption, header, rows), *comparison.notes])
 
 
 def _draw(comparison: "Comparison", name: str, change: "Change", axes: "Axes") -> None:

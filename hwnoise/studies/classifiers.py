@@ -8,7 +8,7 @@ import numpy as np
 from hwnoise.core import Calibration, NoiseModel
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.networks import Network, place, simulate
-from hwnoise.report.page import Section, Table
+from hwnoise.report.page import PageTable, Section
 from hwnoise.studies.wording import percent, percent_interval
 
 Networks = Mapping[str, Network]
@@ -36,5 +36,5 @@ def under_calibration(
         rows.append([name, percent(clean), percent_interval(found), f"{100 * outputs.clipped:.2g}"])
         numbers[name] = {"clean": clean, "simulated": found.value, "low": found.low, "high": found.high}
     caption = f"In percent, on {len(labels):,} test images, with the analog layers on the device's span and channels."
-    table = Table(caption, ["Network", "Accuracy without noise", "Simulated (95%)", "Values clipped"], rows)
+    table = PageTable(caption, ["Network", "Accuracy without noise", "Simulated (95%)", "Values clipped"], rows)
     return Section("Under your calibration", [table]), numbers

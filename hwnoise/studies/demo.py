@@ -10,7 +10,7 @@ from hwnoise.core import Calibration, NoiseModel
 from hwnoise.emulator import Emulator
 from hwnoise.io.mnist import mnist_sample
 from hwnoise.networks import Analog, Flatten, Network, Sigmoid, train
-from hwnoise.networks.training_weights import random_dense
+from hwnoise.networks.layers.random_weights import random_dense
 from hwnoise.report.calibration import write_report
 
 TRUTH = NoiseModel(

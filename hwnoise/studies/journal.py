@@ -9,7 +9,7 @@ import numpy as np
 
 from hwnoise.core.errors import FileError
 from hwnoise.io.atomic import PathLike, reason, write_text
-from hwnoise.io.versions import require_version
+from hwnoise.io.native.versions import require_version
 from hwnoise.studies.results import Result
 
 _FORMAT, _FORMAT_VERSION = "hwnoise-sweep", 1

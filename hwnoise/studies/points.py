@@ -12,7 +12,7 @@ import numpy as np
 
 from hwnoise.core.arrays import whole_number
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import TERMS, NoiseModel
+from hwnoise.core.noise.model import TERMS, NoiseModel
 
 KINDS = ("additive_uncorrelated", "multiplicative_uncorrelated", "additive_correlated", "multiplicative_correlated")
 MAX_POINTS = 1_000_000

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hwnoise.core.arrays import whole_number
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.io.atomic import PathLike
 from hwnoise.io.mnist import Mnist, load_mnist, mnist_sample
 from hwnoise.report.page import Notice, Section, write_page

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import HwnoiseError, InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.progress import progress_bar
 from hwnoise.core.threads import one_blas_thread
 from hwnoise.core.version import VERSION
 from hwnoise.io.atomic import PathLike
-from hwnoise.networks.training import DivergedError
+from hwnoise.networks.training.trainer import DivergedError
 from hwnoise.studies import journal
 from hwnoise.studies.points import Label, Point, checked_axes, key_of, point_at
 from hwnoise.studies.results import Result, gathered, plain_result, require_free_names, require_same_layout

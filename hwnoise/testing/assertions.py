@@ -11,7 +11,7 @@ from scipy import special
 from hwnoise.core.arrays import BoolArray, FloatArray, finite_array, real_array
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks import Run
 
 _RATE = 1e-4

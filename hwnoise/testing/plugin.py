@@ -103,7 +103,7 @@ def hwnoise_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
 def hwnoise_calibration(request: pytest.FixtureRequest, hwnoise_device: "Device") -> "Calibration | NoiseModel":
     """What describes `hwnoise_device`: the named calibration, or else the emulator's own model."""
     from hwnoise.emulator import Emulator
-    from hwnoise.networks.running.matching import require_same_conditions
+    from hwnoise.networks.sites.running.matching import require_same_conditions
 
     calibration = request.config.stash[_FILE_CALIBRATION]
     if calibration and not request.node.get_closest_marker("hwnoise_emulator"):

@@ -10,9 +10,9 @@ from hwnoise.core.arrays import Seed, generator
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
-from hwnoise.networks.exchange.chain import names_in
-from hwnoise.networks.layers import Analog
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.networks.formats.chain import names_in
+from hwnoise.networks.layers.base import Analog
 from hwnoise.torch.modules import AnalogNoise, DeviceLayer, Physical
 
 

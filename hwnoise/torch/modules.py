@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from hwnoise.core.arrays import FloatArray, Seed, whole_number
+from hwnoise.core.blocks import BLOCK_VALUES, map_blocks
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
-from hwnoise.emulator.sources import new_key
-from hwnoise.networks.analog import AnalogStep, Passed
-from hwnoise.networks.blocks import BLOCK_VALUES, map_blocks
-from hwnoise.networks.layers import Analog
-from hwnoise.networks.running.matching import model_for, require_same_conditions
-from hwnoise.networks.running.step import DeviceStep
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.emulator.sampling.streams import new_key
+from hwnoise.networks.layers.base import Analog
+from hwnoise.networks.sites.analog_step import AnalogStep, Passed
+from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.torch.native import NativeStep, is_native
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hwnoise.networks.analog import AnalogStep
+from hwnoise.networks.sites.analog_step import AnalogStep
 
 
 def is_native(rows: torch.Tensor) -> bool:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import hwnoise as hn
-from hwnoise.calibration import acquisition, goals
-from hwnoise.calibration.plans import default_patterns
+from hwnoise.calibration.measuring import acquisition, goals
+from hwnoise.calibration.measuring.plans import default_patterns
 
 NOISE = hn.NoiseModel(
     additive_uncorrelated=1e-4,

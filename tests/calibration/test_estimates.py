@@ -1,11 +1,12 @@
 import numpy as np
-import precision
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from synthetic import TERMS, TYPICAL, covariance, readings, recording
 
 import hwnoise as hn
+
+from support.synthetic import TERMS, TYPICAL, covariance, readings, recording
+from validation import precision
 
 WITH_SHOT = (1e-4, 2e-5, 1e-3, 3e-4, 1e-3)
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from synthetic import TERMS, TYPICAL, recording
 
 import hwnoise as hn
+
+from support.synthetic import TERMS, TYPICAL, recording
 
 LEVELS = np.random.default_rng(0).permutation(np.linspace(0.03, 1, 20))[:, None] * np.linspace(0.9, 1, 16)
 

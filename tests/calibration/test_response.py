@@ -2,9 +2,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from synthetic import TERMS
 
 import hwnoise as hn
+
+from support.synthetic import TERMS
 
 QUIET = hn.NoiseModel(
     additive_uncorrelated=1e-5,

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-import structure
-from synthetic import TYPICAL, Structure, recording, structures
 
 import hwnoise as hn
+
+from support.synthetic import TYPICAL, Structure, recording, structures
+from validation import structure
 
 KINDS = list(structures(np.random.default_rng(0), 32))
 

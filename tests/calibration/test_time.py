@@ -1,10 +1,11 @@
 import numpy as np
-import precision
 import pytest
-from synthetic import recording, slow_noise
 
 import hwnoise as hn
 from hwnoise.calibration import allan_deviation
+
+from support.synthetic import recording, slow_noise
+from validation import precision
 
 
 def codes(cal):
@@ -133,7 +134,7 @@ def test_long_bursts_are_studied_in_time_by_their_start(monkeypatch):
     measured = hn.acquire(hn.Emulator(12, noise, rng=0), [0.1, 0.4, 0.7, 1.0], repeats=20_000, dark_repeats=20_000)
     measured.readings[1, 15_000, 3] += 5
     whole = hn.calibrate(measured)
-    monkeypatch.setattr("hwnoise.calibration.cells._KEPT_SHOTS", 5 * 5001)
+    monkeypatch.setattr("hwnoise.calibration.data.cells._KEPT_SHOTS", 5 * 5001)
     cut = hn.calibrate(measured)
     assert cut.timing.averaged_readings.max() == whole.timing.averaged_readings.max() / 4
     assert [problem.code for problem in cut.problems] == ["outliers", "drift"]

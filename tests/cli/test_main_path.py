@@ -5,7 +5,7 @@ import pytest
 import xarray
 
 import hwnoise as hn
-from hwnoise.io import netcdf
+from hwnoise.io.native import netcdf
 from hwnoise.studies.demo import TRUTH
 
 BENCH = """

@@ -4,12 +4,13 @@ import tomllib
 
 import numpy as np
 import pytest
-from bench_tables import DETECTORS, detector, served, source
-from fault_campaign import FULL_SCALE, PAIRS, UNITS, Tally, campaign
-from noise_recovery import EACH, recovered
 
 import hwnoise as hn
 from hwnoise.testing import DeviceContract
+
+from support.bench_tables import DETECTORS, detector, served, source
+from support.fault_campaign import FULL_SCALE, PAIRS, UNITS, Tally, campaign
+from support.noise_recovery import EACH, recovered
 
 
 class TestEveryDriver(DeviceContract):

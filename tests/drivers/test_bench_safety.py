@@ -10,9 +10,10 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from bench_tables import SOURCES, detector, served, source, twin_channels
 
 import hwnoise as hn
+
+from support.bench_tables import SOURCES, detector, served, source, twin_channels
 
 METER = detector()
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hwnoise as hn
-from hwnoise.calibration.plans import complete_plan
+from hwnoise.calibration.measuring.plans import complete_plan
 from hwnoise.testing import DeviceContract
 
 

@@ -9,12 +9,13 @@ import pytest
 import pyvisa
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted_link import ScriptedTransport, block
 
 from hwnoise import InputError
 from hwnoise.drivers import Dialect, Link, LinkError, Links, Port
 from hwnoise.drivers.links import VisaTransport
 from hwnoise.emulator.virtual import TwinSpec, VirtualLab
+
+from support.scripted_link import ScriptedTransport, block
 
 WHO = ("*IDN?", "Maker,Model,1,1")
 

@@ -6,9 +6,10 @@ import time
 
 import numpy as np
 import pytest
-from bench_tables import detector, served, source
 
 import hwnoise as hn
+
+from support.bench_tables import detector, served, source
 
 
 def test_a_killed_run_keeps_its_patterns_and_resumes_only_unchanged(tmp_path, cli):

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-from bench_tables import DETECTORS, SOURCES, detector, source
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reply_fuzzing import fuzz
-from scripted_link import NO_ERROR, ScriptedTransport, scripted
 
 from hwnoise import drivers
 from hwnoise.drivers import Dialect, Link, LinkError
+
+from support.bench_tables import DETECTORS, SOURCES, detector, source
+from support.reply_fuzzing import fuzz
+from support.scripted_link import NO_ERROR, ScriptedTransport, scripted
 
 WHO = ("*IDN?", "Thorlabs,PM100D,P0000000,2.7.0")
 

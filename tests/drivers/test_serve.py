@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from bench_tables import bench_text, detector, source
+
+from support.bench_tables import bench_text, detector, source
 
 
 def test_serve_writes_a_bench_that_works_once_it_appears(tmp_path, cli):

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scripted_link import NO_ERROR, block, fixed, scripted
 
 from hwnoise import DeviceError, drivers
 from hwnoise.drivers import LinkError
+
+from support.scripted_link import NO_ERROR, block, fixed, scripted
 
 AT = "GPIB0::1::INSTR"
 INF = np.inf

@@ -9,7 +9,7 @@ from scipy import stats
 
 import hwnoise as hn
 from hwnoise.core import threads
-from hwnoise.emulator.kernels import philox
+from hwnoise.emulator.sampling.kernels import philox
 
 UNIT = hn.NoiseModel(additive_uncorrelated=0.5)
 FOUR = hn.NoiseModel(

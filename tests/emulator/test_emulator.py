@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from synthetic import TERMS, covariance
 
 import hwnoise as hn
 from hwnoise.testing import DeviceContract
+
+from support.synthetic import TERMS, covariance
 
 VALUES = (1e-3, 2e-3, 3e-2, 2e-2, 1e-2)
 FIVE = hn.NoiseModel(**dict(zip(TERMS, VALUES, strict=True)))

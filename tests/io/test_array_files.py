@@ -10,7 +10,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hwnoise as hn
-from hwnoise.io import npz, summary
+from hwnoise.io import summary
+from hwnoise.io.native import npz
 
 VALUES = np.random.default_rng(0).normal(5, 1, size=(3, 40, 4))
 TIMES = np.arange(40) * 0.25

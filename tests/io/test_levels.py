@@ -8,7 +8,7 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hwnoise as hn
-from hwnoise.io.naming import natural, series_of
+from hwnoise.io.importing.file_names import natural, series_of
 
 DARK, *LIT = np.random.default_rng(0).normal(np.arange(4.0)[:, None, None], 0.01, (4, 30, 2))
 

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from damage import damaged, originals
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import hwnoise as hn
-from hwnoise.io import calibrations
+from hwnoise.io.native import calibrations
+
+from validation.damaged_files import damaged, originals
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hwnoise as hn
-from hwnoise.io.tables import loading, text
+from hwnoise.io.importing.tables import loading, text
 
 NAN, INF = np.nan, np.inf
 TWO = [[1.5, -2.25], [1.25, -2.5], [1.75, -2.125]]

@@ -13,7 +13,7 @@ from scipy import integrate, stats
 
 import hwnoise as hn
 from hwnoise.networks import AnalogStep, weight_statistics
-from hwnoise.networks.maxima import pooled_moments
+from hwnoise.networks.prediction.maxima import pooled_moments
 
 FOUR = ["additive_uncorrelated", "additive_correlated", "multiplicative_uncorrelated", "multiplicative_correlated"]
 each_noise = pytest.mark.parametrize("terms", [[term] for term in FOUR] + [FOUR], ids=[*FOUR, "all"])

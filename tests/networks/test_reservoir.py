@@ -8,8 +8,8 @@ from scipy.integrate import solve_ivp
 
 import hwnoise as hn
 from hwnoise.networks import load_reservoir
-from hwnoise.networks.reservoir import EchoStateNetwork, echo, mackey_glass, recurrence
-from hwnoise.networks.reservoir.sparse_product import sparse_product
+from hwnoise.networks.models.reservoir import EchoStateNetwork, echo, mackey_glass, recurrence
+from hwnoise.networks.models.reservoir.sparse_product import sparse_product
 
 SERIES = mackey_glass(6000)
 FOUR = hn.NoiseModel(

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hwnoise as hn
 from hwnoise.io.mnist import mnist_sample
-from hwnoise.networks.analog import AnalogStep, Passed
-from hwnoise.networks.training import DivergedError, train
-from hwnoise.networks.training_weights import random_conv2d, random_dense
+from hwnoise.networks.layers.random_weights import random_conv2d, random_dense
+from hwnoise.networks.sites.analog_step import AnalogStep, Passed
+from hwnoise.networks.training.trainer import DivergedError, train
 
 FOUR = hn.NoiseModel(
     additive_uncorrelated=0.01,

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info
 
 import hwnoise as hn
-from hwnoise.networks.training import DivergedError
+from hwnoise.networks.training.trainer import DivergedError
 
 
 def measured(point):

@@ -31,7 +31,7 @@ def command(
     """Measure a bench or an emulator into a recording."""
     from hwnoise.benchfile import open_device
     from hwnoise.calibration import acquire
-    from hwnoise.calibration.plans import complete_plan
+    from hwnoise.calibration.measuring.plans import complete_plan
 
     device = open_device(bench)
     plan = complete_plan(device)
@@ -60,7 +60,7 @@ def command(
 
 def _check_target(out: Path, bench: Path, resume: bool, overwrite: bool) -> None:
     """Refuses what can be known to fail before any output is switched on."""
-    from hwnoise.io.netcdf import check_name
+    from hwnoise.io.native.netcdf import check_name
 
     if resume and overwrite:
         raise InputError("--resume keeps the recording and --overwrite replaces it: choose one")

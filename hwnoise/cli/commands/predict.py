@@ -14,7 +14,7 @@ from hwnoise.core.errors import FileError, InputError
 
 if TYPE_CHECKING:
     from hwnoise.networks import Ranking, Tolerance
-    from hwnoise.networks.remedies import Tried
+    from hwnoise.networks.analysis.remedies import Tried
 
 _AFFORDABLE_LOSS = 0.01
 
@@ -37,8 +37,8 @@ def command(
     """Predict a network's accuracy on a device, show which noise hurts it, and rank remedies."""
     from hwnoise.io import load_calibration
     from hwnoise.networks import load_network, noise_budget, noise_tolerance, predict, rank_remedies
-    from hwnoise.networks.exchange.data import read_samples
-    from hwnoise.networks.remedies.ranking import LEAST_SAMPLES
+    from hwnoise.networks.analysis.remedies.ranking import LEAST_SAMPLES
+    from hwnoise.networks.formats.samples import read_samples
 
     check_target(report, (".html", ".htm"))
     if save:

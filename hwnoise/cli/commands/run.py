@@ -41,9 +41,9 @@ def command(
     from hwnoise.drivers import Bench
     from hwnoise.io import load_calibration
     from hwnoise.networks import load_network, plan_run, run
-    from hwnoise.networks.exchange.data import read_samples
-    from hwnoise.networks.running.matching import require_same_conditions
+    from hwnoise.networks.formats.samples import read_samples
     from hwnoise.networks.running.storing import layer_files
+    from hwnoise.networks.sites.running.matching import require_same_conditions
     from hwnoise.report.run import Summary
 
     device, model, net = open_device(bench), load_calibration(calibration), load_network(network, analog or None)

@@ -8,12 +8,12 @@ from hwnoise.core.arrays import Seed
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
-from hwnoise.networks.reservoir.echo import EchoStateNetwork, Noise
-from hwnoise.networks.reservoir.neurons import _LAYER
-from hwnoise.networks.reservoir.recurrence import Neurons, Rows
-from hwnoise.networks.running.matching import model_for, require_same_conditions
-from hwnoise.networks.running.step import DeviceStep
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.networks.models.reservoir.echo import EchoStateNetwork, Noise
+from hwnoise.networks.models.reservoir.neurons import _LAYER
+from hwnoise.networks.models.reservoir.recurrence import Neurons, Rows
+from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 
 
 class DeviceReservoir(EchoStateNetwork):

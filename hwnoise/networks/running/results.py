@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import Distribution, Outputs
-from hwnoise.networks.placement import Placement
-from hwnoise.networks.prediction import predict
-from hwnoise.networks.running.step import DeviceStep
+from hwnoise.networks.prediction.predicting import predict
+from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.placement import Placement
 
 _COMPARED_VALUES = 1 << 21
 _SAMPLED_VALUES = 1 << 17

@@ -8,26 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, finite_array, whole_number
+from hwnoise.core.blocks import map_blocks
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.device import Device, Paced
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import NoiseModel
+from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.core.progress import progress_bar
 from hwnoise.io.atomic import PathLike
-from hwnoise.networks.blocks import map_blocks
-from hwnoise.networks.intensities import sources
+from hwnoise.networks.models.reservoir import EchoStateNetwork
+from hwnoise.networks.models.reservoir.forecast import Forecast, as_series
 from hwnoise.networks.network import Network, forward, network_of, widest
 from hwnoise.networks.outputs import Tally
-from hwnoise.networks.placement import placed
-from hwnoise.networks.reservoir import EchoStateNetwork
-from hwnoise.networks.reservoir.forecast import Forecast, as_series
-from hwnoise.networks.running.matching import model_for, require_same_conditions
 from hwnoise.networks.running.reservoir import DeviceReservoir
 from hwnoise.networks.running.results import LayerRun, Run
-from hwnoise.networks.running.step import DeviceStep
 from hwnoise.networks.running.storing import LayerRecorder, discard, layer_files
 from hwnoise.networks.scenario import Scenario
+from hwnoise.networks.sites.averaging import sources
+from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.placement import placed
+from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 
 _TIMED_PATTERNS = 64
 _SLIGHT_DRIFT = 0.05  # of a source's variance; up to it, holding each pattern is worth the time that it saves

@@ -7,7 +7,7 @@ import numpy as np
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.estimate import Z_95
 from hwnoise.core.evidence import is_swept_by_ratio
-from hwnoise.core.response import Table
+from hwnoise.core.noise.response import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@
 import json
 
 from hwnoise.core.calibration import Calibration
-from hwnoise.report.page import Section, Table
+from hwnoise.report.page import PageTable, Section
 
 
 def _sizes(cal: Calibration) -> list[str]:
@@ -29,7 +29,7 @@ def provenance_section(cal: Calibration) -> Section:
         "Calibrated with": ", ".join(f"{name} {version}" for name, version in source.versions.items()),
     }
     rows = [[name, value or "not recorded"] for name, value in facts.items()]
-    items: list[str | Table] = [Table("The recording.", ["", "Value"], rows), *source.notes]
+    items: list[str | PageTable] = [PageTable("The recording.", ["", "Value"], rows), *source.notes]
     if snapshot and snapshot.instruments:
         instruments = [
             [
@@ -42,7 +42,7 @@ def provenance_section(cal: Calibration) -> Section:
             ]
             for each in snapshot.instruments
         ]
-        items.append(Table("The instruments.", ["Driver", "Identity", "Settings"], instruments))
+        items.append(PageTable("The instruments.", ["Driver", "Identity", "Settings"], instruments))
     return Section("Provenance", items)
 
 

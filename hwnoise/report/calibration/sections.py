@@ -6,21 +6,21 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise import TERMS, NoiseModel
-from hwnoise.core.structure import Groups, Mode, Neighbours
+from hwnoise.core.noise.model import TERMS, NoiseModel
+from hwnoise.core.noise.structure import Groups, Mode, Neighbours
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks import Network
 from hwnoise.report.calibration import plots, structure_plots
 from hwnoise.report.calibration.provenance import methods_section, provenance_section
 from hwnoise.report.export import export_sections
 from hwnoise.report.network import network_section
-from hwnoise.report.page import Notice, Plot, Section, Table, notebook_html, write_page
+from hwnoise.report.page import Notice, PageTable, Plot, Section, notebook_html, write_page
 
 _SYMBOLS = dict(
     zip((*TERMS, "additive", "multiplicative"), ("D_A^U", "D_A^C", "D_M^U", "D_M^C", "s", "D_A", "D_M"), strict=True)
 )
 _MOST_NAMED_CHANNELS = 64
-Item = str | Notice | Table | Plot
+Item = str | Notice | PageTable | Plot
 
 
 def write_report(
@@ -73,7 +73,7 @@ def _verdict(cal: Calibration) -> Section:
     return Section("Verdict", items)
 
 
-def _estimates(cal: Calibration, truth: NoiseModel | None) -> Table:
+def _estimates(cal: Calibration, truth: NoiseModel | None) -> PageTable:
     drifts = any(split.slow for split in cal.splits.values())
     rows = []
     for name, estimate in cal.estimates.items():
@@ -85,7 +85,7 @@ def _estimates(cal: Calibration, truth: NoiseModel | None) -> Table:
             row.append(f"{_true_values(truth)[name]:.4g}")
         rows.append(row)
     header = ["Term", "Symbol", "Estimate", *["Slow part", "White part"] * drifts, *["Truth"] * bool(truth)]
-    return Table("Per reading, with 95% intervals. An intensity D stands for a variance of 2 D.", header, rows)
+    return PageTable("Per reading, with 95% intervals. An intensity D stands for a variance of 2 D.", header, rows)
 
 
 def _true_values(truth: NoiseModel) -> dict[str, float]:
@@ -130,7 +130,7 @@ def _structure(cal: Calibration) -> Section:
         rows = [
             [index, name, *(f"{each[index]:.3g}" for each in profiles.values())] for index, name in enumerate(names)
         ]
-        items.append(Table("The channels.", ["Channel", "Name", *(f"Relative {kind}" for kind in profiles)], rows))
+        items.append(PageTable("The channels.", ["Channel", "Name", *(f"Relative {kind}" for kind in profiles)], rows))
     return Section("Structure", items)
 
 
@@ -183,7 +183,7 @@ def _repeatability(cal: Calibration) -> Section:
     return Section(
         "Repeatability",
         [
-            Table(caption, ["Term", "Between runs", "Within a run"], rows),
+            PageTable(caption, ["Term", "Between runs", "Within a run"], rows),
             Plot("Each run's estimate less the joint one, in that run's standard errors.", partial(plots.runs, cal)),
         ],
     )

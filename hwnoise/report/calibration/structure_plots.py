@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
-from hwnoise.core.noise import NoiseModel
-from hwnoise.core.structure import Groups, Mode, Neighbours, SharedNoise
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.structure import Groups, Mode, Neighbours, SharedNoise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

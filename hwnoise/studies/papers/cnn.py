@@ -21,8 +21,8 @@ from hwnoise.networks import (
     simulate,
     weight_statistics,
 )
-from hwnoise.networks.training import train
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.networks.training.trainer import train
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.classifiers import Networks, clean_accuracy, under_calibration
 from hwnoise.studies.points import KINDS, Point
 from hwnoise.studies.study import Findings, Setup
@@ -116,16 +116,16 @@ def _records(found: xr.Dataset) -> list[dict[Any, Any]]:
     return list(found.drop_vars("seed").to_dataframe().reset_index().to_dict("records"))
 
 
-def _clean_table(clean: Mapping[str, list[float]]) -> Table:
+def _clean_table(clean: Mapping[str, list[float]]) -> PageTable:
     rows = []
     for name, (on_train, on_test) in clean.items():
         paper_train, paper_test = _PAPER_ACCURACY[name]
         gap = f"{100 * on_test - paper_test:+z.1f}"
         rows.append([name, percent(on_train), f"{paper_train:.1f}", percent(on_test), f"{paper_test:.1f}", gap])
-    return Table("In percent.", ["Network", "Training set", "Paper", "Test set", "Paper", "Difference"], rows)
+    return PageTable("In percent.", ["Network", "Training set", "Paper", "Test set", "Paper", "Difference"], rows)
 
 
-def _variance_table(found: xr.Dataset) -> Table:
+def _variance_table(found: xr.Dataset) -> PageTable:
     names = ("simulated", "predicted", "from_weights", "snr")
     rows = [
         [spoken(kind), network, *(f"{float(found[name].sel(kind=kind, network=network)):.3g}" for name in names)]
@@ -136,7 +136,7 @@ def _variance_table(found: xr.Dataset) -> Table:
         f"Mean variance of an output at D = {_INTENSITY:g}. Equation 6 knows only the readout's weights and the mean "
         "square activation, and nothing of a pool. Signal to noise: the outputs' spread over images, over their noise."
     )
-    return Table(caption, ["Noise", "Network", "Simulated", "Predicted", "Equation 6", "Signal to noise"], rows)
+    return PageTable(caption, ["Noise", "Network", "Simulated", "Predicted", "Equation 6", "Signal to noise"], rows)
 
 
 def _differences(found: xr.Dataset, strong: xr.Dataset) -> list[str]:
@@ -165,23 +165,23 @@ def _differences(found: xr.Dataset, strong: xr.Dataset) -> list[str]:
     ]
 
 
-def _accuracy_table(strong: xr.Dataset) -> Table:
+def _accuracy_table(strong: xr.Dataset) -> PageTable:
     rows = [
         [spoken(kind), network, *map(percent, strong["simulated"].sel(kind=kind, network=network).values)]
         for kind in KINDS
         for network in POOLS
     ]
     header = ["Noise", "Network", *(f"D = {at:g}" for at in _STRONG)]
-    return Table("Simulated accuracy of one shot, in percent. The paper gives none.", header, rows)
+    return PageTable("Simulated accuracy of one shot, in percent. The paper gives none.", header, rows)
 
 
-def _statistics(nets: Networks) -> list[str | Table]:
-    items: list[str | Table] = []
+def _statistics(nets: Networks) -> list[str | PageTable]:
+    items: list[str | PageTable] = []
     for number, (name, paper) in enumerate(_PAPER_STATISTICS.items(), 1):
-        labels = [*range(10), "mean", f"mean in the paper's Table {number}"]
+        labels = [*range(10), "mean", f"mean in the paper's PageTable {number}"]
         values = [*weight_statistics(nets[name]).table(), paper]
         rows = [[label, *(f"{value:.4g}" for value in row)] for label, row in zip(labels, values, strict=True)]
-        items.append(Table(f"The network “{name}”.", ["Output", "μ", "η", "(Nμ)²", "Nη"], rows))
+        items.append(PageTable(f"The network “{name}”.", ["Output", "μ", "η", "(Nμ)²", "Nη"], rows))
     times = _PAPER_STATISTICS[_PLAIN][1] / weight_statistics(nets[_PLAIN]).mean_square.mean()
     return [
         *items,

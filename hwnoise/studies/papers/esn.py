@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.networks.reservoir import EchoStateNetwork, Score, mackey_glass
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.networks.models.reservoir import EchoStateNetwork, Score, mackey_glass
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.papers.training import PAPER
 from hwnoise.studies.points import KINDS, Point
 from hwnoise.studies.study import Findings, Setup
@@ -81,7 +81,7 @@ def study(setup: Setup) -> Findings:
     sections = [
         Section("Method", [*setup.cautions("One reservoir, a short series and three intensities."), method]),
         Section("Beside the paper", _beside_paper(found, unfed)),
-        Section("Without noise", [Table("RMSE.", ["", "Open loop", "Closed loop"], each), unstable]),
+        Section("Without noise", [PageTable("RMSE.", ["", "Open loop", "Closed loop"], each), unstable]),
         Section("Errors", [_table(found, "recirculates, as in hardware"), _table(unfed, "reaches only the readout")]),
         *(Section(f"{spoken(kind).capitalize()} noise", _plots(found.sel(kind=kind))) for kind in KINDS),
     ]
@@ -96,7 +96,7 @@ def study(setup: Setup) -> Findings:
     }
     if setup.calibration is not None:
         on_device = setup.sweep(task, noise=setup.calibration, seeds=seeds)
-        table = Table("RMSE, with -1..1 on the device's span.", _HEADER, [list(map(_cell, _scores(on_device)))])
+        table = PageTable("RMSE, with -1..1 on the device's span.", _HEADER, [list(map(_cell, _scores(on_device)))])
         sections.insert(1, Section("Under your calibration", [table]))
         numbers["calibration"] = _plain(on_device)
     return Findings("Noise in an echo state network", sections, numbers)
@@ -118,12 +118,12 @@ def _plain(found: xr.Dataset) -> dict[str, float | str]:
     return {f"{loop}_trained_{trained}": median for (loop, trained), median in zip(_CASES, medians, strict=True)}
 
 
-def _table(found: xr.Dataset, where: str) -> Table:
+def _table(found: xr.Dataset, where: str) -> PageTable:
     rows = [[spoken(kind), *map(_cell, _scores(found.sel(kind=kind, intensity=_IN_TABLE)))] for kind in KINDS]
-    return Table(f"RMSE at D = {_IN_TABLE:g}, where the noise {where}.", ["Noise", *_HEADER], rows)
+    return PageTable(f"RMSE at D = {_IN_TABLE:g}, where the noise {where}.", ["Noise", *_HEADER], rows)
 
 
-def _beside_paper(found: xr.Dataset, unfed: xr.Dataset) -> list[str | Table]:
+def _beside_paper(found: xr.Dataset, unfed: xr.Dataset) -> list[str | PageTable]:
     rows, unlike = [], []
     lasts: dict[str, list[str]] = {"more": [], "less": []}
     for kind, (helps, *lost_from) in _PAPER.items():
@@ -155,7 +155,7 @@ def _beside_paper(found: xr.Dataset, unfed: xr.Dataset) -> list[str | Table]:
         f"bias; ours has. Its mark of {_PAPER_LOST} is lenient: a constant scores about 0.22, and below we call a "
         "worse forecast lost."
     )
-    return [Table(caption, header, rows), " ".join(unlike), notes]
+    return [PageTable(caption, header, rows), " ".join(unlike), notes]
 
 
 def _plots(found: xr.Dataset) -> list[Plot]:

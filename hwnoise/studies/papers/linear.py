@@ -14,7 +14,7 @@ from hwnoise.emulator import Emulator
 from hwnoise.io.mnist import Mnist
 from hwnoise.networks import LinearCode, Outputs, best_code, fit_code, pca_code, predict, simulate
 from hwnoise.networks.running import run
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.study import Findings, Setup
 from hwnoise.studies.wording import describe_digits, spoken
 
@@ -78,7 +78,7 @@ def squared_error(outputs: Outputs, x: FloatArray, repeats: float = math.inf) ->
 
 def _on_device(
     codes: dict[str, LinearCode], digits: Mnist, noise: NoiseModel | Calibration, device: Emulator
-) -> tuple[list[str | Table | Plot], Any]:
+) -> tuple[list[str | PageTable | Plot], Any]:
     x, pca = digits.test_images, codes["PCA"]
     floor = float(
         np.sum((LinearCode(pca.encoder, pca.signal, 0 * pca.noise, mean=pca.mean).network(x) - x) ** 2)
@@ -101,7 +101,7 @@ def _on_device(
         f"On the test images, with {_REPEATS} repeats. Without noise, {_CHANNELS} neurons leave an error of "
         f"{floor:.3f}. The information is that of a Gaussian signal with the images' covariance."
     )
-    return [Table(caption, header, rows), *remarks, _pictures(codes, x[:_SHOWN], noise), _shares(codes)], numbers
+    return [PageTable(caption, header, rows), *remarks, _pictures(codes, x[:_SHOWN], noise), _shares(codes)], numbers
 
 
 def _pictures(codes: dict[str, LinearCode], x: FloatArray, noise: NoiseModel | Calibration) -> Plot:
@@ -125,7 +125,7 @@ def _shares(codes: dict[str, LinearCode]) -> Plot:
     return Plot("The best encoder evens out the power, and keeps off the noise that channels share.", draw)
 
 
-def _vanishing(pca: LinearCode) -> tuple[list[str | Table | Plot], Any]:
+def _vanishing(pca: LinearCode) -> tuple[list[str | PageTable | Plot], Any]:
     floor, records = pca_code(pca.signal, 0 * pca.noise, power=pca.power).error, []
     for level in _LEVELS:
         best = best_code(pca.signal, level * pca.noise, power=pca.power)
@@ -137,10 +137,10 @@ def _vanishing(pca: LinearCode) -> tuple[list[str | Table | Plot], Any]:
         f"Error on the training images, above that of PCA without noise ({floor:.3f}), at equal power. Under strong "
         "noise the best encoder drops the weak components. Under weak noise it keeps those of PCA."
     )
-    return [Table(caption, ["Times the emulator's R", "PCA", "Best", "Components it keeps"], rows)], records
+    return [PageTable(caption, ["Times the emulator's R", "PCA", "Best", "Components it keeps"], rows)], records
 
 
-def _beside_optimizer(rng: np.random.Generator) -> tuple[Table, Any]:
+def _beside_optimizer(rng: np.random.Generator) -> tuple[PageTable, Any]:
     signal, noise = (np.cov(rng.normal(size=(size, 2 * size))) for size in (_CHECKED_INPUTS, _CHECKED_CHANNELS))
     bounds: tuple[Bound, ...] = ("power", "weight")
     found = {
@@ -159,7 +159,7 @@ def _beside_optimizer(rng: np.random.Generator) -> tuple[Table, Any]:
         for bound, errors in found.items()
     ]
     caption = f"Error on a random problem with {_CHECKED_INPUTS} inputs, {_CHECKED_CHANNELS} channels and correlated R."
-    return Table(caption, ["Bound", "Closed form", "L-BFGS", "Relative difference"], rows), found
+    return PageTable(caption, ["Bound", "Closed form", "L-BFGS", "Relative difference"], rows), found
 
 
 def optimized_error(

@@ -10,8 +10,8 @@ import numpy as np
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.io.mnist import Mnist
 from hwnoise.networks import Dense, Exemplars, Network, random_dense, simulate, train
-from hwnoise.networks.training import Epoch
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.networks.training.trainer import Epoch
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.classifiers import Networks, clean_accuracy, under_calibration
 from hwnoise.studies.points import KINDS, Point
 from hwnoise.studies.study import Findings, Setup
@@ -87,9 +87,9 @@ def study(setup: Setup) -> Findings:
     caption = f"Accuracy in percent on {len(labels):,} images, with noise on both hidden layers."
     sections = [
         Section("Method", [*setup.cautions("By default a sample of MNIST."), method, describe_digits(digits)]),
-        Section("Untrained", [Table("Test accuracy in percent.", ["Exemplars", "Ours", "Paper"], rows)]),
+        Section("Untrained", [PageTable("Test accuracy in percent.", ["Exemplars", "Ours", "Paper"], rows)]),
         Section("Trained", [_training_table(trained), _lead(trained), _curves(trained), _pictures(exemplars)]),
-        Section("Under noise", [Table(caption, ["Noise", "D", *map(str.capitalize, nets)], noise_rows)]),
+        Section("Under noise", [PageTable(caption, ["Noise", "D", *map(str.capitalize, nets)], noise_rows)]),
     ]
     numbers: dict[str, Any] = {
         "untrained": untrained | {"random_exemplars": by_chance},
@@ -121,13 +121,13 @@ def _under_noise(nets: Networks, images: FloatArray, labels: IntArray, point: Po
     }
 
 
-def _training_table(trained: Mapping[str, Training]) -> Table:
+def _training_table(trained: Mapping[str, Training]) -> PageTable:
     rows = []
     for name, (paper, minutes) in _PAPER.items():
         rows.append([f"{name} weights", *map(percent, trained[name].accuracies), f"{trained[name].seconds:.1f} s"])
         rows.append(["in the paper", *(f"{value:.1f}" if value else "not given" for value in paper), f"{minutes} min"])
     header = ["From", "Untrained", *(f"Epoch {number + 1}" for number in range(_EPOCHS)), "Time"]
-    return Table("Test accuracy in percent. The times are from different computers.", header, rows)
+    return PageTable("Test accuracy in percent. The times are from different computers.", header, rows)
 
 
 def _lead(trained: Mapping[str, Training]) -> str:

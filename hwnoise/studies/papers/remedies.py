@@ -10,9 +10,9 @@ from hwnoise.core import NoiseModel
 from hwnoise.emulator import Emulator
 from hwnoise.io.mnist import Mnist
 from hwnoise.networks import Analog, Network, Remedy, Sigmoid, noise_budget, place, predict, rank_remedies, run, train
-from hwnoise.networks.training_weights import random_dense
+from hwnoise.networks.layers.random_weights import random_dense
 from hwnoise.report.network import remedy_items
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.points import Point
 from hwnoise.studies.study import Findings, Setup
 from hwnoise.studies.wording import describe_digits, listed, percent, spoken
@@ -89,7 +89,7 @@ def study(setup: Setup) -> Findings:
     if (noise := setup.calibration) is not None:
         job = _trained(digits, setup.seed), digits.test_images, noise, digits.test_labels
         ranking = rank_remedies(*job)
-        budget = [Table(*table) for table in noise_budget(*job).tables()]
+        budget = [PageTable(*table) for table in noise_budget(*job).tables()]
         sections.insert(1, Section("Under your calibration", [*budget, *remedy_items(ranking)]))
         numbers["calibration"] = {
             str(tried.remedy): {"gain": tried.gain, "accuracy": tried.accuracy, "recommended": tried.recommended}
@@ -124,7 +124,7 @@ def _try_all(digits: Mnist, point: Point) -> dict[str, xr.DataArray | float]:
     return found
 
 
-def _table(rows: dict[str, Any]) -> Table:
+def _table(rows: dict[str, Any]) -> PageTable:
     def spread(values: Any) -> str:
         return " to ".join(dict.fromkeys(f"{end:.2f}" for end in (values.min(), values.max())))
 
@@ -133,7 +133,7 @@ def _table(rows: dict[str, Any]) -> Table:
         for name, (predicted, measured, accuracy, channels, shots) in rows.items()
     ]
     header = ["Remedy", "Channels", "Shots", "Predicted gain", "Measured gain", "Measured accuracy (%)"]
-    return Table("Channels and shots are for one image.", header, cells)
+    return PageTable("Channels and shots are for one image.", header, cells)
 
 
 def _draw(found: xr.Dataset, ax: "Axes") -> None:

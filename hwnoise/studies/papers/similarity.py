@@ -9,7 +9,7 @@ import xarray as xr
 from hwnoise.core import Calibration, Estimate, NoiseModel
 from hwnoise.core.arrays import FloatArray
 from hwnoise.networks import noisy_references, similarity_network, simulate
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.points import Point
 from hwnoise.studies.study import Findings, Setup
 from hwnoise.studies.wording import percent_interval
@@ -98,17 +98,17 @@ def _records(found: xr.DataArray) -> list[dict[str, float]]:
     ]
 
 
-def _examples() -> tuple[Table, Any]:
+def _examples() -> tuple[PageTable, Any]:
     net, rows, numbers = similarity_network(list(_PRINTED.values()), 1), [], {}
     for name, (x, paper) in _EXAMPLES.items():
         numbers[name] = responses = dict(zip(_PRINTED, net([x])[0].tolist(), strict=True))
         nearest = max(responses, key=responses.__getitem__)
         rows.append([name, *(f"{value:.4f}" for value in responses.values()), nearest, paper])
     caption = "The first layer's responses. Those of deeper layers depend on the four references that we lack."
-    return Table(caption, ["Input", *_PRINTED, "Nearer", "Paper"], rows), numbers
+    return PageTable(caption, ["Input", *_PRINTED, "Nearer", "Paper"], rows), numbers
 
 
-def _table(found: xr.DataArray) -> Table:
+def _table(found: xr.DataArray) -> PageTable:
     rows = [
         [
             f"{level:g}",
@@ -118,7 +118,7 @@ def _table(found: xr.DataArray) -> Table:
         for level in found["level"].values
     ]
     header = ["N₀", *(f"Depth {depth}" for depth in _DEPTHS), f"Depth {_PAPER_DEPTH} less depth 1"]
-    return Table("Inputs recognized, in percent.", header, rows)
+    return PageTable("Inputs recognized, in percent.", header, rows)
 
 
 def _verdict(found: xr.DataArray) -> str:

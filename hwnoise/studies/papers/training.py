@@ -9,8 +9,8 @@ import xarray as xr
 from hwnoise.core import Calibration, NoiseModel
 from hwnoise.io.mnist import Mnist
 from hwnoise.networks import Analog, Network, Sigmoid, place, random_dense, simulate, train
-from hwnoise.networks.training import Epoch
-from hwnoise.report.page import Plot, Section, Table
+from hwnoise.networks.training.trainer import Epoch
+from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.points import KINDS, Point, with_intensity
 from hwnoise.studies.study import Findings, Setup
 from hwnoise.studies.wording import describe_digits, listed, percent, spoken
@@ -96,14 +96,16 @@ def _verdict(found: xr.Dataset, kind: str) -> str:
     return "makes immune" if quiet - after < 0.01 else "helps"
 
 
-def _beside_paper(found: xr.Dataset) -> Table:
+def _beside_paper(found: xr.Dataset) -> PageTable:
     rows = []
     for kind in KINDS:
         paper = [f"about {100 * value:.0f}" for value in _PAPER_ACCURACY.get(kind, ())] or ["not given"] * 2
         ours = [percent(_at(found, kind, 0.5, tested)) for tested in (0.5, 0.0)]
         rows.append([spoken(kind), _verdict(found, kind), _PAPER_VERDICT[kind], ours[0], paper[0], ours[1], paper[1]])
     header = ["Noise", "Training with it", "Paper", "Tested at 0.5", "Paper", "Without noise", "Paper"]
-    return Table("Networks trained at D = 0.5. Accuracy in percent; under one point counts as no change.", header, rows)
+    return PageTable(
+        "Networks trained at D = 0.5. Accuracy in percent; under one point counts as no change.", header, rows
+    )
 
 
 def _differences(found: xr.Dataset) -> str:
@@ -123,13 +125,13 @@ def _differences(found: xr.Dataset) -> str:
     )
 
 
-def _accuracies(found: xr.Dataset) -> Table:
+def _accuracies(found: xr.Dataset) -> PageTable:
     rows = [
         [spoken(kind), f"{trained:g}", *(percent(_at(found, kind, trained, tested)) for tested in _IN_TABLE)]
         for kind in KINDS
         for trained in _TRAINED_AT
     ]
-    return Table(
+    return PageTable(
         "Test accuracy in percent.", ["Noise", "Trained at D", *(f"Tested at {at:g}" for at in _IN_TABLE)], rows
     )
 
@@ -157,7 +159,7 @@ def _calibrated(setup: Setup, noise: NoiseModel | Calibration, digits: Mnist, se
     ways = ["without_noise", "with_noise"]
     found = setup.sweep(functools.partial(_on_device, digits, noise), axes={"trained": ways}, seeds=seeds)["value"]
     rows = [[spoken(way), *map(percent, found.sel(trained=way).values.T)] for way in ways]
-    table = Table(
+    table = PageTable(
         "Test accuracy in percent.", ["Trained", "Tested without noise", "Tested on the device's noise"], rows
     )
     numbers = {f"trained_{way}": listed(found.sel(trained=way)[:, 1]) for way in ways}

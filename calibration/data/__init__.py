@@ -1,0 +1,1 @@
+"""Raw readings, and their summaries."""

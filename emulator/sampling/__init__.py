@@ -1,0 +1,1 @@
+"""The one sampler, with its random streams and kernels."""

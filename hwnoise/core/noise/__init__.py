@@ -1,0 +1,1 @@
+"""The noise model, and what it is made of."""

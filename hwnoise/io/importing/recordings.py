@@ -1,0 +1,204 @@
+"""Reads a recording from files, folders and objects."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hwnoise.core.errors import FileError, HwnoiseError, InputError
+from hwnoise.core.recording import Recording
+from hwnoise.io.atomic import PathLike, reason
+from hwnoise.io.importing.file_names import darkness, files_in, natural, short_names
+from hwnoise.io.importing.levels import Part, join
+from hwnoise.io.importing.options import ReadOptions, RivalsError
+from hwnoise.io.native.netcdf import open_hdf5, read_netcdf
+
+_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".dat", ".lvm", ".asc", ".xlsx", ".xlsm", ".xls", ".ods", ".npy", ".npz"),
+    *(".mat", ".h5", ".hdf5", ".hdf", ".nc", ".tdms", ".tif", ".tiff"),
+)
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_OVERRIDES = ("interval_s", "bandwidth_hz", "integration_s", "simultaneous", "grid")
+
+
+def read_recording(source: Any, **options: Any) -> Recording:
+    """A recording from a file, a numpy, pandas or xarray object, or a folder, list or dict with one for each level.
+
+    The options settle what a file leaves open: `channels`, `time`, `time_unit`, `interval_s`, `level`, `drive`, `dark`,
+    `dark_level`, `variable`, `axes`, `separator`, `decimal`, `first_line`, `encoding`, `date_order`, `units`,
+    `bandwidth_hz`, `integration_s`, `simultaneous` and `grid`. The result's `notes` say what was assumed or left out.
+    Of an interrupted run, it has the finished patterns.
+    """
+    (recording,) = _read(source, ReadOptions(**options), runs_apart=False)
+    return recording
+
+
+def read_runs(paths: Sequence[PathLike], **options: Any) -> list[Recording]:
+    """Like `read_recording`, but files that are whole recordings stay separate runs."""
+    return _read(paths, ReadOptions(**options), runs_apart=True)
+
+
+def _read(source: Any, options: ReadOptions, runs_apart: bool) -> list[Recording]:
+    notes: list[str] = []
+    sources = _named(_expanded(source, notes))
+    paths = [one for _, one in sources if isinstance(one, Path)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("a file is given twice, and its readings would count twice")
+    if options.dark is None:
+        sources, darks = _dark_apart(sources)
+    else:
+        darks = _named(_expanded(options.dark, notes))
+    dark_paths = {path.resolve() for _, path in darks if isinstance(path, Path)}
+    sources = [(name, one) for name, one in sources if not (isinstance(one, Path) and one.resolve() in dark_paths)]
+    if not sources:
+        raise InputError("no readings are given but the dark ones" if darks else "no file is given")
+    # A dark file has no level column, though the others may.
+    dark_options = options.replace(level="none", dark_level=None)
+    dark = [(name, _read_one(one, dark_options)[0]) for name, one in darks]
+    if options.variable == "all" and len(sources) == 1:
+        lit, marked = _dark_apart(_read_all(sources[0][1], options))
+        return [_overridden(join(lit, [*dark, *marked], options, notes), options)]
+    read = [(name, *_read_one(one, options)) for name, one in sources]
+    if len(read) + len(dark) > 1 and (unclear := [name for name, part, _ in read if _may_be_frames(part)]):
+        raise InputError(
+            f"{unclear[0]} may hold frames or patterns: give --axes repeat,row,column or --axes pattern,repeat,channel"
+        )
+    runs = [[part] for part in read] if runs_apart and not dark and all(whole for _, _, whole in read) else [read]
+    return [_overridden(join([part[:2] for part in run], dark, options, [*notes]), options) for run in runs]
+
+
+def _expanded(source: Any, notes: list[str]) -> list[Any]:
+    if isinstance(source, list | tuple | Iterator):
+        return [one for item in source for one in _expanded(item, notes)]
+    if isinstance(source, Mapping) and not hasattr(source, "data_vars"):
+        return [(str(key), one) for key, item in source.items() for one in _expanded(item, notes)]
+    if not isinstance(source, str | os.PathLike):
+        return [source]
+    path = Path(source)
+    with reading_errors(path):
+        if "*" in str(path) and not os.path.exists(path):  # the Windows shell leaves patterns as they are
+            folder = next(parent for parent in path.parents if "*" not in str(parent))
+            return files_in(folder, _SUFFIXES, [], path.relative_to(folder).as_posix())
+        return files_in(path, _SUFFIXES, notes) if path.is_dir() else [path]
+
+
+def _named(sources: list[Any]) -> list[tuple[str, Any]]:
+    names = short_names([one for one in sources if isinstance(one, Path)])
+    return [
+        one if isinstance(one, tuple) else (names[one] if isinstance(one, Path) else f"item {index}", one)
+        for index, one in enumerate(sources)
+    ]
+
+
+def _dark_apart(named: list[tuple[str, Any]]) -> tuple[list[tuple[str, Any]], list[tuple[str, Any]]]:
+    """The lit ones and the dark ones. What all the names say tells none apart."""
+    least = min((darkness(name) for name, _ in named), default=0)
+    return [one for one in named if darkness(one[0]) == least], [one for one in named if darkness(one[0]) > least]
+
+
+def _may_be_frames(part: Recording) -> bool:
+    return part.patterns > 1 and any("taken as pattern, repeat, channel" in note for note in part.notes)
+
+
+def _read_all(source: Any, options: ReadOptions) -> list[Part]:
+    """Each of the sheets, groups or arrays that a choice would be asked between."""
+    try:
+        return [("all", _read_one(source, options.replace(variable=None))[0])]
+    except HwnoiseError as error:
+        if not isinstance(rivals := error.__cause__ or error, RivalsError):
+            raise
+    return [(name, _read_one(source, options.replace(variable=name))[0]) for name in sorted(rivals.names, key=natural)]
+
+
+def _read_one(source: Any, options: ReadOptions) -> tuple[Recording, bool]:
+    """Its contents, and whether it is a whole recording."""
+    if isinstance(source, Path):
+        with reading_errors(source):
+            return _read_file(source, options)
+    from hwnoise.io.importing.objects import read_object
+
+    return read_object(source, options), False
+
+
+def _read_file(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
+    """The format is told by the first bytes: instruments are careless with endings."""
+    from hwnoise.io.importing.arrays import formats
+    from hwnoise.io.importing.arrays.variables import recording_from
+    from hwnoise.io.importing.tables.assembly import recording_of
+
+    if path.exists() and not path.is_file():
+        raise InputError("it is not a regular file")
+    with path.open("rb") as file:
+        start = file.read(520)
+    suffix = path.suffix.lower()
+    if _HDF5 in (start[:8], start[512:]):
+        return _read_hdf5(path, options)
+    if start.startswith((b"PK", b"\xd0\xcf\x11\xe0")) and suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        from hwnoise.io.importing.tables.sheets import read_sheet
+
+        return recording_of(read_sheet(path, options), options), False
+    if start.startswith(b"PK\3\4") or suffix == ".npz":
+        variables = formats.npz_variables(path)
+        return recording_from(variables, options), any(one.name.strip().lower() == "readings" for one in variables)
+    for signatures, suffixes, read in (
+        ((b"\x93NUMPY",), (".npy",), formats.npy_variables),
+        ((b"MATLAB 5",), (".mat",), formats.mat_variables),
+        ((b"TDSm",), (".tdms",), formats.tdms_variables),
+        ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), (".tif", ".tiff"), formats.tiff_variables),
+    ):
+        if start.startswith(signatures) or suffix in suffixes:
+            return recording_from(read(path), options), False
+    if suffix in (".nc", ".h5", ".hdf5"):
+        raise InputError("it is damaged, or neither netCDF-4 nor HDF5")
+    if suffix in (".json", ".toml", ".html"):
+        raise InputError("it is not a file of readings")
+    from hwnoise.io.importing.tables.text import read_text
+
+    return recording_of(read_text(path, options), options), False
+
+
+def _read_hdf5(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
+    from hwnoise.io.importing.arrays.hdf5 import hdf5_variables
+    from hwnoise.io.importing.arrays.variables import picked, recording_from
+
+    with open_hdf5(path) as file:
+        if "hwnoise-recording" not in str(file.attrs.get("format")):
+            return recording_from(hdf5_variables(path, file), options), False
+    recording = read_netcdf(path)
+    return picked(recording, options) if options.channels or options.units else recording, True
+
+
+def _overridden(recording: Recording, options: ReadOptions) -> Recording:
+    fields = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
+    if options.interval_s:
+        fields["times_s"] = None
+    if options.drive is not None:
+        if len(options.drive) != recording.patterns:
+            counts = f"--drive has {len(options.drive)} values, but there are {recording.patterns} patterns"
+            raise InputError(". ".join([counts, " ".join(recording.notes)]).rstrip(". "))
+        if not all(0 <= drive <= 1 for drive in options.drive):
+            raise InputError(f"--drive takes fractions in 0..1, not {list(options.drive)}: divide by the full range")
+        fields["drive"] = np.array(options.drive)[:, None]
+    if options.dark_level is not None and recording.dark is None:
+        raise InputError("--dark-level needs a level column: name it with --level")
+    return replace(recording, **fields) if fields else recording
+
+
+@contextmanager
+def reading_errors(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise FileError(f"{path}: {error}") from error
+    except HwnoiseError:
+        raise
+    except MemoryError as error:
+        raise FileError(f"{path} is damaged, or needs more memory than there is: {error}") from error
+    except Exception as error:  # each library has its own errors for a damaged file
+        if isinstance(error, OSError) and error.errno:
+            raise FileError(f"cannot read {path}: {reason(error)}") from error
+        raise FileError(f"{path} is damaged, or in a form that hwnoise does not read: {error}") from error

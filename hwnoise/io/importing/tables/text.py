@@ -1,0 +1,131 @@
+"""Delimited text: its encoding, its first lines, and the rest in chunks."""
+
+import io
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+
+from hwnoise.core.errors import InputError
+from hwnoise.io.importing.options import ReadOptions
+from hwnoise.io.importing.tables.dialect import find_separator, split_rows
+from hwnoise.io.importing.tables.layout import Row, TableLayout, find_layout
+from hwnoise.io.importing.tables.parser import Parser, lines_of
+from hwnoise.io.importing.tables.table import SAMPLE_ROWS, Block, RawTable
+
+MAX_LINE_BYTES = 4 << 20
+MAX_HEADER_LINES = 20_000
+_BLOCK_BYTES = 4 << 20  # a block and its numbers stay in the cache
+# In the order of preference. Among all code pages, the one µ of a header is too little to go by.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
+
+
+def read_text(path: Path, options: ReadOptions) -> RawTable:
+    encoding = options.encoding or _encoding(path)
+    lines = _first_lines(path, encoding, options.first_line or 0)
+    separator = options.separator or find_separator(lines, options.decimal)
+    numbered = list(split_rows(lines, separator))
+    places, rows = [place for place, _ in numbered], [row for _, row in numbered]
+    first_row = options.first_line and int(np.searchsorted(places, options.first_line))
+    layout = find_layout(rows, first_row, options.decimal, separator)
+    first_line = places[layout.first_row]
+    if separator == "," and not layout.names:
+        _refuse_split_decimals(layout, rows[layout.first_row :], options)
+    notes = [f"The readings start on line {first_line}."] * (first_line > 1 + bool(layout.names))
+
+    def blocks(numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
+        parser = Parser(layout, separator, numbers, texts, notes)
+        size = min(max(_BLOCK_BYTES, layout.width << 13), 8 * _BLOCK_BYTES)
+        yield from parser.blocks(lambda: _from_line(_chunks(path, encoding, size), first_line), first_line)
+
+    size = path.stat().st_size
+    sampled = lines[first_line - 1 :]
+    rows_expected = size * len(sampled) // sum(map(len, sampled))
+    return RawTable(layout.columns, blocks, rows_expected, layout.metadata, notes)
+
+
+def _from_line(chunks: Iterator[bytes], line: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        if line > 1:
+            *skipped, chunk = re.split(rb"\r\n?|\n", chunk, maxsplit=line - 1)
+            line -= len(skipped)
+        yield chunk
+
+
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(1 << 16).rstrip(bytes(range(128, 256)))  # not in the middle of a character
+    matches = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=1)
+    return min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+
+
+def _chunks(path: Path, encoding: str, size: int) -> Generator[bytes]:
+    """Whole lines as UTF-8, with LF or CRLF."""
+    with path.open("rb") as raw, io.TextIOWrapper(raw, encoding, errors="replace") as text:
+        first = raw.peek(1 << 16)
+        as_stored = encoding == "utf_8" and first.count(b"\r") <= first.count(b"\r\n") + 1
+        stream: Any = raw if as_stored else text
+        quote = b'"' if as_stored else '"'
+        if as_stored and first.startswith(b"\xef\xbb\xbf"):
+            raw.read(3)
+        while chunk := _whole_lines(stream, size):
+            for _ in range(8):  # a quoted cell may hold a line break
+                if quote not in chunk or not chunk.count(quote) % 2:
+                    break
+                chunk += stream.readline(MAX_LINE_BYTES)
+            yield chunk if as_stored else chunk.encode()
+
+
+def _whole_lines(stream: Any, size: int) -> Any:
+    if isinstance(stream, io.TextIOWrapper):
+        return stream.read(size) + _rest_of_line(stream)
+    # Looking ahead spares a copy of the block.
+    start = stream.tell()
+    stream.seek(start + size)
+    size += len(_rest_of_line(stream))
+    stream.seek(start)
+    return stream.read(size)
+
+
+def _rest_of_line(stream: Any) -> Any:
+    if len(rest := stream.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+        raise InputError(f"it is not a table, or has a line over the limit of {MAX_LINE_BYTES >> 20} MiB")
+    return rest
+
+
+def _first_lines(path: Path, encoding: str, skipped: int) -> list[str]:
+    """Enough lines to hold the header and a fair sample of the readings."""
+    lines: list[str] = []
+    size = readings = 0
+    with closing(_chunks(path, encoding, 1 << 14)) as chunks:
+        for chunk in chunks:
+            new = lines_of(chunk)
+            lines += new
+            size += len(chunk)
+            if len(lines) > skipped:
+                readings += sum(bool(re.match(r"[\s\"',;|+-]*[\d.]", line[:200])) for line in new)
+            enough = readings >= SAMPLE_ROWS or (readings >= 20 and size > 1 << 17)
+            if enough or len(lines) > MAX_HEADER_LINES or size > MAX_LINE_BYTES:
+                break
+    if not any(line.strip() for line in lines):
+        raise InputError("it is empty")
+    if skipped > len(lines):
+        raise InputError(f"--first-line is {skipped}, past its end or the limit of {MAX_HEADER_LINES:,} lines")
+    if sum(line.count("\0") for line in lines[:20]) > 20 or any(re.search("[\1-\6]", line) for line in lines[:20]):
+        raise InputError("it is neither text nor a format that hwnoise reads")
+    lines[0] = lines[0].removeprefix("\ufeff")
+    return lines
+
+
+def _refuse_split_decimals(layout: TableLayout, data: Sequence[Row], options: ReadOptions) -> None:
+    names = [cell for cell in next((row for row in reversed(layout.above) if any(row)), []) if cell]
+    whole = not any("." in cell for row in data for cell in row)
+    if whole and 1 < len(names) < len(layout.columns) <= 2 * len(names) and not options.separator:
+        raise InputError(
+            f"it has {len(names)} names over {len(layout.columns)} columns of whole numbers. If commas mark decimals "
+            "too, save it with another separator; if not, give --separator ,"
+        )

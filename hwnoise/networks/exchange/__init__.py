@@ -1,1 +1,0 @@
-"""Networks and their data, to and from other libraries."""

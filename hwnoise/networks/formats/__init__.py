@@ -1,0 +1,1 @@
+"""Networks and their data, to and from files and other libraries."""

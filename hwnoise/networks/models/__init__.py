@@ -1,0 +1,1 @@
+"""Particular kinds of network, from the source papers."""

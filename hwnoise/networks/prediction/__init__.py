@@ -1,0 +1,1 @@
+"""`predict`, and the moments that it carries through a network."""

@@ -1,6 +1,0 @@
-"""Changes to a network that make it stand a device's noise better."""
-
-from hwnoise.networks.remedies.ranking import Ranking, Tried, rank_remedies
-from hwnoise.networks.remedies.remedy import Remedy
-
-__all__ = ["Ranking", "Remedy", "Tried", "rank_remedies"]

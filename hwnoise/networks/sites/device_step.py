@@ -1,0 +1,98 @@
+"""One analog layer on a device: from activations to drives, and from readings back to activations."""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.device import Device
+from hwnoise.core.errors import DeviceError
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.response import Table
+from hwnoise.networks.layers.base import Analog
+from hwnoise.networks.sites.analog_step import AnalogStep, Passed
+from hwnoise.networks.sites.device_kernels import convert, look_up
+
+_SETTLED_AFTER = 7  # time constants, which leave a thousandth of a step
+
+
+class DeviceStep:
+    """Like `AnalogStep`, with the device in the place of the model. `noise` comes from `model_for`."""
+
+    def __init__(self, layer: Analog, neurons: int, noise: NoiseModel, device: Device) -> None:
+        self.noise, self.device, self.model = noise, device, AnalogStep(layer, neurons, noise, rng=0)
+        self.placement = placement = self.model.placement
+        self.lead_in = math.ceil(_SETTLED_AFTER * (noise.settle_readings or 0))
+        """How many readings of each pattern pass before it has settled."""
+        assert noise.span is not None
+        self._span = np.array(noise.span)
+        self._dark = np.full(placement.channels, 0.0 if noise.dark_offset is None else noise.dark_offset)
+        self._zero = self._dark + placement.scale * placement.shift
+
+    def readings_for(self, repeats: int) -> int:
+        """How many readings of a pattern give this many values."""
+        return self.lead_in + repeats * self.placement.shots
+
+    def drives(self, activations: FloatArray) -> tuple[FloatArray, int]:
+        """The drives (row × tile, drive) for activations (row, neuron), and how many values are out of reach."""
+        placement, noise = self.placement, self.noise
+        signals = placement.to_signals(placement.within_range(activations)[0]).reshape(-1, placement.channels)
+        if self._table is None:
+            drive = noise.drive_for(signals).astype(activations.dtype, copy=False)
+        else:
+            drive = np.empty(signals.shape, activations.dtype)
+            look_up(np.ascontiguousarray(noise.unmix(signals)), *self._table, drive)
+        if noise.feeds is not None or self.device.drives > placement.channels:
+            by_channel, drive = drive, np.zeros((len(drive), self.device.drives), drive.dtype)
+            drive[:, noise.drive_of_channel(placement.channels)] = by_channel
+        return drive, self.model.driven(activations)[1]
+
+    @functools.cached_property
+    def _table(self) -> tuple[FloatArray, FloatArray, FloatArray] | None:
+        """A measured response for `look_up`, as numpy's inverse of it would take far longer than an emulator."""
+        response, gain, channels = self.noise.response, self.noise.gain, self.placement.channels
+        if not isinstance(response, Table):
+            return None
+        drives = np.clip(response.drive[:, None], *response.branch())
+        levels = response(drives)
+        direction = np.where(levels[-1] < levels[0], -1.0, 1.0)
+        rising = np.maximum.accumulate(levels * direction)
+        factor = direction if gain is None else direction / np.where(gain, gain, 1.0)
+        return np.full(channels, factor), np.ascontiguousarray(rising.T), np.ascontiguousarray(drives.T)
+
+    def activations(self, readings: FloatArray, dtype: DTypeLike) -> tuple[FloatArray, int]:
+        """Readings (row × tile, repeat, channel) as activations (row × repeat, neuron), and how many were clipped.
+
+        An overload counts as the end of the detector's range, or else of the span.
+        """
+        placement = self.placement
+        low, high = self.noise.clip or (-math.inf, math.inf)
+        readings = np.require(readings, np.result_type(readings, np.float32), ["C", "W", "E"])
+        # A reading at an end of the range may have been rounded inwards, as 0.9 is in float32.
+        if self.noise.clip:
+            slack = 2 * float(np.finfo(readings.dtype).eps)
+            low, high = low + slack * abs(low), high - slack * abs(high)
+        shots = len(readings) // placement.tiles * (readings.shape[1] - self.lead_in)
+        out = np.empty((shots, placement.neurons), dtype)
+        clipped = convert(readings, self.lead_in, self._zero, 1 / placement.scale, low, high, out)
+        if clipped and not np.isfinite(out).all():
+            if np.isnan(out).any():
+                raise DeviceError("the device returned NaN")
+            below, above = self.noise.clip or self._span[:, None] + self._dark
+            held = np.where(np.isinf(readings), np.where(readings > 0, above, below), readings)
+            convert(held, self.lead_in, self._zero, 1 / placement.scale, low, high, out)
+        if placement.shots > 1:
+            out = out.reshape(-1, placement.shots, placement.neurons).mean(axis=1)
+        return out, math.ceil(clipped / placement.shots)
+
+    def forward(self, activations: FloatArray, first_shot: int = 0, *, slopes: bool = False) -> Passed:
+        """One shot of each tile of each row. Behind the inverse response, the model's slope is 1 within the range."""
+        rows = activations.reshape(len(activations), -1)
+        drive, beyond = self.drives(rows)
+        outputs, clipped = self.activations(self.device.measure(drive, self.readings_for(1)), rows.dtype)
+        gradient = None
+        if slopes:
+            gradient = (self.placement.within_range(rows)[0] == rows).astype(rows.dtype).reshape(activations.shape)
+        return Passed(outputs.reshape(activations.shape), gradient, beyond + clipped)

@@ -1,0 +1,1 @@
+"""Fixtures and independent references."""
