@@ -18,3 +18,12 @@ def photonic(channels=8):
 def calibrated(noise, channels):
     with hn.Emulator(channels, noise, rng=0) as device:
         return hn.calibrate(hn.acquire(device))
+
+
+def lenet():
+    """LeNet-5 with four analog layers, trained for two epochs on the digits that ship with hwnoise."""
+    rng, relu, digits = np.random.default_rng(0), [hn.ReLU(), hn.Analog()], hn.mnist_sample()
+    layers = [hn.random_conv2d(1, 6, 5, padding=2, rng=rng), *relu, hn.MaxPool(2), hn.random_conv2d(6, 16, 5, rng=rng)]
+    layers += [*relu, hn.MaxPool(2), hn.Flatten(), hn.random_dense(400, 120, rng=rng), *relu]
+    layers += [hn.random_dense(120, 84, rng=rng), *relu, hn.random_dense(84, 10, rng=rng)]
+    return hn.train(hn.Network(layers), digits.train_images, digits.train_labels, epochs=2, rng=rng)

@@ -48,21 +48,22 @@ class Emulator:
         self.noise = model.on_device(self.channels)
         self.drives = int(model.drive_of_channel(self.channels).max()) + 1 + model.idle_drives
         self.plan = plan
-        self._sampler = Sampler(self.noise, self.channels, rng=rng)
+        self._sampler, self._path = Sampler(self.noise, self.channels, rng=rng), self.noise.path
         seed = None if rng is None else str(rng if isinstance(rng, int | np.integer) else f"key {self._sampler.key}")
         self._labels = Snapshot(kind="emulator", virtual=True, seed=seed, interval_s=interval_s, units=units, grid=grid)
         self._shot = 0
-        self._settled: FloatArray = np.zeros(self.channels)
+        self._settled: FloatArray = np.zeros((1, self.channels))
         self._lock = threading.Lock()
 
     def measure(self, drive: ArrayLike, repeats: int = 1) -> FloatArray:
         """Readings (pattern, repeat, channel) for drives (pattern, drive) in 0..1."""
         levels, repeats = checked_drive(drive, self.drives), whole_number(repeats, "repeats")
         with self._lock:
-            if self.noise.drive_noise or self.noise.settle_readings:
-                signal = self._settle(self._sampler.noisy_signal(np.repeat(levels, repeats, axis=0), self._shot))
-                return self._read(signal.astype(levels.dtype), 1).reshape(len(levels), repeats, self.channels)
-            return self._read(self.noise.signal(levels).astype(levels.dtype, copy=False), repeats)
+            if not (self._sampler.on_drive or self.noise.settle_readings):
+                return self._read(self.noise.signal(levels).astype(levels.dtype, copy=False), repeats)
+            fed = np.repeat(levels[:, None, self.noise.drive_of_channel(self.channels)], repeats, axis=0)
+            signal = self._settle(self._path.signal(self._sampler.disturbed(fed, self._shot)[:, 0]))
+            return self._read(signal.astype(levels.dtype), 1).reshape(len(levels), repeats, self.channels)
 
     def measure_dark(self, repeats: int = 1) -> FloatArray:
         """Readings (repeat, channel) with no signal."""
@@ -73,13 +74,14 @@ class Emulator:
     def _settle(self, signal: FloatArray) -> FloatArray:
         if self.noise.settle_readings is None:
             return signal
-        decay, lagging = math.exp(-1 / self.noise.settle_readings), np.empty(signal.shape)
-        relax(self._settled, decay, 1 - decay, np.ascontiguousarray(signal, np.float64), lagging)
+        decays, lagging = np.full(len(signal), math.exp(-1 / self.noise.settle_readings)), np.zeros(signal.shape)
+        relax(self._settled, decays, 1 - decays, np.ascontiguousarray(signal, np.float64)[None], 1.0, lagging[None])
         return lagging
 
     def _read(self, signal: FloatArray, repeats: int) -> FloatArray:
         first_shot, self._shot = self._shot, self._shot + len(signal) * repeats
-        return self._sampler.read_out(self._sampler.sample(signal, repeats, first_shot))
+        readings = self._path.reading(self._sampler.sample(signal, repeats, first_shot))
+        return readings.reshape(len(signal), repeats, self.channels)
 
     def seek(self, shot: int) -> None:
         """Go on from this shot. Drift starts afresh there."""

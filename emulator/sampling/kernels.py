@@ -15,7 +15,8 @@ from hwnoise.core.arrays import FloatArray, IntArray
 
 _LANES = 64
 _BLOCK = 4 * _LANES
-_CHUNK = 4096  # draws made at once: they stay in the first-level cache
+_CHUNK = 2048  # draws made at once: they stay in the first-level cache
+_VECTOR = 16  # float32 values in the widest register
 TIED_REACH = 8.0  # beyond any draw
 
 Words = tuple[uint32, uint32, uint32, uint32]
@@ -91,53 +92,120 @@ def fill_normals(key: int, stream: int, first: int, out: NDArray[float32]) -> No
             part[index] = draws[index]
 
 
+@njit(cache=True, forceinline=True)
+def _spread(by_tile: FloatArray, first: int, count: int, channels: int, neurons: int, out: FloatArray) -> None:
+    """Gives each neuron of `count` rows its tile's value. Whole vectors are stored, and the next tile overwrites the
+    excess, so `out` needs `channels` and one vector to spare.
+    """
+    for row in range(count):
+        for tile in range(by_tile.shape[1]):
+            value, start = by_tile[uint64(first + row), uint64(tile)], row * neurons + tile * channels
+            for at in range(start, start + channels, _VECTOR):
+                for lane in range(_VECTOR):
+                    out[uint64(at + lane)] = value
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def fill_readings(
     key: int,
     stream: int,
     first_shot: int,
-    signal: FloatArray,
+    values: FloatArray,
     repeats: int,
     first_row: int,
+    shift: float,
+    channels: int,
     gains: FloatArray,
     offsets: FloatArray,
-    private: FloatArray,
+    own: FloatArray,
     out: FloatArray,
+    slopes: FloatArray,
 ) -> None:
-    """Shots first_row.. of signal (pattern, channel), given each shot's shared gain and offset.
+    """Shots first_row.. of `values` (row, neuron), given the gains and offsets (shot, tile) of tiles of `channels`.
 
-    `private` holds the three rows of `PrivateVariances`. Given the gain they add up to one Gaussian, so each value
-    needs one draw. No fastmath: vector and scalar loops must round alike.
+    `own` is `Sampler.merged`. `slopes` may be empty. Several shots are laid end to end, so that the loop fills its
+    vectors however few the channels are. No fastmath: vector and scalar loops must round alike.
     """
-    shots, channels = out.shape
-    additive, multiplicative, shot = private[0], private[1], private[2]
-    shots_at_once = max(1, _CHUNK // channels)
-    scratch = np.empty(shots_at_once * channels + 2 * _BLOCK, float32)
-    pattern, repeat = divmod(first_row, repeats)
-    for start in range(0, shots, shots_at_once):
-        count = min(shots_at_once, shots - start)
-        draws = _draw(key, stream, (first_shot + start) * channels, count * channels, scratch)
-        for step in range(count):
-            # Unsigned indices spare the test for negative ones, which would stop vectorization.
-            row, source, base = uint64(start + step), uint64(pattern), uint64(step * channels)
-            gain, offset = gains[row], offsets[row]
-            for channel in range(uint64(channels)):
-                clean = signal[source, channel]
-                scaled = clean * gain
-                variance = additive[channel] + multiplicative[channel] * scaled * scaled + shot[channel] * abs(clean)
-                out[row, channel] = scaled + offset + np.sqrt(variance) * draws[base + channel]
-            repeat += 1
-            if repeat == repeats:
-                pattern, repeat = pattern + 1, 0
+    shots, neurons = out.shape
+    at_once = max(1, min(_CHUNK // neurons, shots))
+    size, flat, flat_out, flat_slopes = at_once * neurons, values.ravel(), out.ravel(), slopes.ravel()
+    scratch = np.empty(size + 2 * _BLOCK, float32)
+    room = np.empty((6, size + channels + _VECTOR), out.dtype)
+    gain, offset, repeated, additive, shot, multiplicative = room[0], room[1], room[2], room[3], room[4], room[5]
+    if at_once == 1:
+        additive, shot, multiplicative = own[0], own[1], own[2]
+    else:
+        for power in range(3):
+            for step in range(at_once):
+                for j in range(neurons):
+                    room[3 + power, uint64(step * neurons + j)] = own[power, j]
+    held = -1  # the row that fills all of `repeated`, if one does
+    for start in range(0, shots, at_once):
+        count = min(at_once, shots - start)
+        draws = _draw(key, stream, (first_shot + start) * neurons, count * neurons, scratch)
+        _spread(gains, start, count, channels, neurons, gain)
+        _spread(offsets, start, count, channels, neurons, offset)
+        (row, repeat), last = divmod(first_row + start, repeats), (first_row + start + count - 1) // repeats
+        clean = flat[row * neurons :] if repeats == 1 or count == 1 else repeated
+        if repeats > 1 and count > 1 and not held == row == last:
+            held = row if row == last else -1
+            for step in range(count):
+                for j in range(neurons):
+                    repeated[uint64(step * neurons + j)] = flat[uint64(row * neurons + j)]
+                row, repeat = (row + 1, 0) if repeat + 1 == repeats else (row, repeat + 1)
+        noisy = flat_out[start * neurons :]
+        for j in range(count * neurons):
+            x = clean[j] + shift
+            scaled = x * gain[j]
+            variance = additive[j] + multiplicative[j] * scaled * scaled + shot[j] * abs(x)
+            noisy[j] = scaled + offset[j] + np.sqrt(variance) * draws[j] - shift
+        if len(slopes):
+            slope = flat_slopes[start * neurons :]
+            for j in range(count * neurons):
+                x = clean[j] + shift
+                relative = multiplicative[j] * gain[j] * gain[j]
+                deviation = np.sqrt(additive[j] + relative * x * x + shot[j] * abs(x))
+                growth = relative * x + float32(0.5) * shot[j] * np.sign(x)
+                slope[j] = gain[j] + draws[j] * growth / (deviation + float32(1e-30))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def clip_and_round(values: FloatArray, limits: FloatArray, slack: float, out: FloatArray, slopes: FloatArray) -> int:
+    """For values (shot, neuron). Counts those that were clipped by more than `slack`; their `slopes`, if any, become 0.
+
+    `limits` holds each neuron's lowest value, its highest, and the ADC's step or 0.
+    """
+    lows, highs, steps = limits[0], limits[1], limits[2]
+    clipped, neurons = 0, uint64(values.shape[1])
+    for shot in range(len(values)):
+        row, held = values[shot], out[shot]
+        if len(slopes):
+            for j in range(neurons):
+                slopes[shot, j] = slopes[shot, j] if lows[j] <= row[j] <= highs[j] else 0
+        for j in range(neurons):
+            clipped += (row[j] < lows[j] - slack) | (row[j] > highs[j] + slack)
+        for j in range(neurons):
+            held[j] = lows[j] if row[j] < lows[j] else highs[j] if row[j] > highs[j] else row[j]
+        if steps[0] > 0:
+            for j in range(neurons):
+                held[j] = lows[j] + steps[j] * np.rint((held[j] - lows[j]) / steps[j])
+    return clipped
 
 
 @njit(cache=True, nogil=True)
-def relax(level: FloatArray, decay: float, weight: float, inputs: FloatArray, out: FloatArray) -> None:
-    """out[t] = level = decay · level + weight · inputs[t], for each column. `level` carries over to the next call."""
-    for step in range(inputs.shape[0]):
-        for column in range(inputs.shape[1]):
-            level[column] = decay * level[column] + weight * inputs[step, column]
-            out[step, column] = level[column]
+def relax(
+    levels: FloatArray, decays: FloatArray, weights: FloatArray, inputs: FloatArray, size: float, out: FloatArray
+) -> None:
+    """level = decays[t] · level + weights[t] · inputs[t], and out[t] += size · level, for series (run, t, column).
+
+    `levels` (run, column) carries over to the next call.
+    """
+    for step in range(inputs.shape[1]):
+        decay, weight = decays[step], weights[step]
+        for run in range(len(inputs)):
+            for column in range(inputs.shape[2]):
+                levels[run, column] = decay * levels[run, column] + weight * inputs[run, step, column]
+                out[run, step, column] += size * levels[run, column]
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
@@ -150,14 +218,16 @@ def fill_maxima(
     tile_of: IntArray,
     gains: NDArray[float32],
     offsets: NDArray[float32],
-    private: NDArray[float32],
+    own: NDArray[float32],
     tied: NDArray[float32],
     reach: float,
     out: NDArray[float32],
 ) -> None:
     """The largest noisy signal in each window of `members` (place, window), as (window, sample × repeat).
 
-    `gains` and `offsets` are (sample, tile, repeat). Most draws can be spared: a neuron that lies `reach` deviations
+    `gains` and `offsets` are (sample, tile, repeat), and `own` is `Sampler.merged`.
+
+    Most draws can be spared: a neuron that lies `reach` deviations
     below another cannot win, and equal neurons need one draw, which `tied` turns into their maximum. That table
     holds a value and a rise for each of its even steps over ±`TIED_REACH`.
     """
@@ -179,16 +249,16 @@ def fill_maxima(
                 other = members[place, window]
                 equal &= clean[other] == clean[leader] and tile_of[other] == tile_of[leader]
                 for term in range(3):
-                    equal &= private[term, other] == private[term, leader]
+                    equal &= own[term, other] == own[term, leader]
                 leader = other if clean[other] > clean[leader] else leader
             for lane in range(lanes):
                 out[window, base + lane] = -np.inf
             for place in range(1 if equal else places):
                 neuron = members[place, window]
                 x, top, home = clean[neuron], clean[leader], tile_of[neuron]
-                steady, growing = private[0, neuron] + private[2, neuron] * abs(x), private[1, neuron] * x * x
-                both = steady + private[0, leader] + private[2, leader] * abs(top)
-                both += (growing + private[1, leader] * top * top) * most[home] * most[home]
+                steady, growing = own[0, neuron] + own[1, neuron] * abs(x), own[2, neuron] * x * x
+                both = steady + own[0, leader] + own[1, leader] * abs(top)
+                both += (growing + own[2, leader] * top * top) * most[home] * most[home]
                 if home == tile_of[leader] and least[home] > 0 and least[home] * (top - x) > reach * np.sqrt(both):
                     continue
                 if used + repeats > len(draws):

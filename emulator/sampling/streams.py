@@ -1,12 +1,14 @@
 """Unit Gaussians, addressed by shot: white, or with the drift of a term."""
 
 import math
+import zlib
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.core.arrays import FloatArray, Seed, generator
-from hwnoise.core.noise.drift import Drift
+from hwnoise.core.noise.terms import Term
 from hwnoise.core.threads import split_over_threads
 from hwnoise.emulator.sampling.kernels import fill_normals, relax
 
@@ -23,34 +25,64 @@ def normals(key: int, stream: int, first_shot: int, shots: int, width: int) -> N
     return out.reshape(shots, width)
 
 
+class Schedule(NamedTuple):
+    """When a device is read for one row of values: tile after tile, each `readings` times in a row."""
+
+    tiles: int = 1
+    readings: int = 1
+    lead_in: int = 0
+    """Readings that pass unused before each tile's."""
+    endless: bool = True
+    """Whether the next row follows in time. If not, rows are independent, and may be drawn in any order."""
+
+    def shows_drift(self, term: Term) -> bool:
+        return not term.white and (self.endless or self.tiles * self.readings > 1)
+
+
 class UnitNoise:
-    """`width` independent noises of unit variance. With a drift it has a state, so shots must be drawn in order."""
+    """The `width` sources of a term, each of unit variance. An endless drift has a state: draw its shots in order."""
 
-    def __init__(self, key: int, stream: int, width: int, drift: Drift | None) -> None:
-        self._key, self._stream, self._width, self._drift = key, stream, width, drift
+    def __init__(self, key: int, term: Term, width: int, schedule: Schedule) -> None:
+        self._key = key if term.stream is not None else new_key([key, zlib.crc32(term.name.encode())])
+        self._stream, self._width, self._schedule = term.stream or 0, width, schedule
+        self._drift = term.drift if schedule.shows_drift(term) else None
         self._levels: list[FloatArray] = []
-        self._next_shot = -1
+        self._next_row = -1
 
-    def _normals(self, part: int, first_shot: int, shots: int) -> NDArray[np.float32]:
-        return normals(self._key, self._stream + (part << 16), first_shot, shots, self._width)
+    def _normals(self, part: int, first: int, count: int, each: int = 1) -> NDArray[np.float32]:
+        """As (count, each, source)."""
+        draws = normals(self._key, self._stream + (part << 16), first, count, each * self._width)
+        return draws.reshape(count, each, self._width)
 
     def draw(self, first_shot: int, shots: int) -> FloatArray:
-        white = self._normals(0, first_shot, shots)
+        """As (shot, tile, source). A row has a shot for each of its readings, and only whole rows can be drawn."""
+        tiles, readings, lead_in, endless = self._schedule
         if self._drift is None:
-            return white
-        wanders, lines = self._drift.wanders, self._drift.lines
-        if first_shot != self._next_shot:
-            self._levels = [self._normals(1 + 4 * k, first_shot, 1)[0].astype(np.float64) for k in range(len(wanders))]
-        self._next_shot = first_shot + shots
+            return self._normals(0, first_shot, shots, tiles)
+        first, rows = first_shot // readings, shots // readings
+        visits = np.arange(first * tiles, (first + rows) * tiles) if endless else np.arange(tiles)
+        times = np.add.outer(visits * (lead_in + readings), np.arange(readings)).ravel()
+        dtype = np.float64 if endless else np.float32
 
-        total = math.sqrt(max(1 - self._drift.slow_fraction, 0.0)) * white.astype(np.float64)
-        slow = np.empty_like(total)
-        for k, (wander, level) in enumerate(zip(wanders, self._levels, strict=True)):
-            decay = math.exp(-1 / wander.memory_readings)
-            relax(level, decay, math.sqrt(1 - decay**2), self._normals(2 + 4 * k, first_shot, shots), slow)
-            total += math.sqrt(wander.fraction) * slow
-        for k, line in enumerate(lines):
-            phase = np.arctan2(*self._normals(3 + 4 * k, 0, 2).astype(np.float64))
-            turns = np.arange(first_shot, first_shot + shots)[:, None] * line.cycles_per_reading % 1
-            total += math.sqrt(2 * line.fraction) * np.sin(2 * np.pi * turns + phase)
-        return total
+        def series(part: int) -> FloatArray:
+            return self._normals(part, first, rows, tiles * readings).reshape(-1, len(times), self._width)
+
+        def starts(part: int) -> FloatArray:
+            return self._normals(part, first, 1 if endless else rows)[:, 0].astype(np.float64)
+
+        wanders, levels = self._drift.wanders, self._levels
+        if not endless or first != self._next_row:
+            levels = [starts(1 + 4 * k) for k in range(len(wanders))]
+        if endless:
+            self._levels, self._next_row = levels, first + rows
+        total = np.multiply(series(0), math.sqrt(max(1 - self._drift.slow_fraction, 0.0)), dtype=dtype)
+        gaps = np.diff(times, prepend=times[0] - 1 - lead_in)
+        for k, (wander, level) in enumerate(zip(wanders, levels, strict=True)):
+            decays = np.exp(-gaps / wander.memory_readings)
+            relax(level, decays, np.sqrt(1 - decays**2), series(2 + 4 * k), math.sqrt(wander.fraction), total)
+        for k, line in enumerate(self._drift.lines):
+            pairs = self._normals(3 + 4 * k, 0 if endless else first, len(total), 2).astype(np.float64)
+            phase, angle = np.arctan2(pairs[:, :1], pairs[:, 1:]), 2 * np.pi * (times * line.cycles_per_reading % 1)
+            sine, cosine = math.sqrt(2 * line.fraction) * np.array([np.sin(angle), np.cos(angle)])[..., None]
+            total += sine * np.cos(phase) + cosine * np.sin(phase)
+        return total.reshape(rows, tiles, readings, self._width).swapaxes(1, 2).reshape(shots, tiles, self._width)

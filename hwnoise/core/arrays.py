@@ -35,11 +35,14 @@ def real_array(values: ArrayLike, name: str, axes: Sequence[str] | None = None) 
     return array
 
 
-def finite_array(values: ArrayLike, name: str, axes: Sequence[str] | None = None) -> FloatArray:
-    """Like `real_array`, but finite, and float32 if it was so, else float64."""
+def float_array(values: ArrayLike, name: str, axes: Sequence[str] | None = None) -> FloatArray:
+    """Like `real_array`, but float32 if it was so, else float64."""
     array = real_array(values, name, axes)
-    if array.dtype != np.float32:
-        array = array.astype(np.float64, copy=False)
+    return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+
+
+def finite_array(values: ArrayLike, name: str, axes: Sequence[str] | None = None) -> FloatArray:
+    array = float_array(values, name, axes)
     if not (np.isfinite(array.min()) and np.isfinite(array.max())):
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name} holds {'NaN' if np.isnan(array[index]) else 'infinity'} at index {index}")

@@ -1,7 +1,7 @@
 """What `calibrate` found."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -103,7 +103,11 @@ class Calibration(Settings):
     __repr__ = __str__
 
 
-def noise_of(source: NoiseModel | Calibration) -> NoiseModel:
+Hardware: TypeAlias = NoiseModel | Calibration
+"""What is known of a device's noise: a model, or the calibration that holds one."""
+
+
+def noise_of(source: Hardware) -> NoiseModel:
     if isinstance(source, Calibration):
         return source.noise
     if not isinstance(source, NoiseModel):

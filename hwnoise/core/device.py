@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, JsonValue, PositiveInt
 
-from hwnoise.core.arrays import FloatArray, finite_array
+from hwnoise.core.arrays import FloatArray, finite_array, float_array
+from hwnoise.core.blocks import cut
 from hwnoise.core.errors import InputError, LimitError
 from hwnoise.core.plan import Plan
 from hwnoise.core.settings import Positive, Settings
+from hwnoise.core.threads import split_over_threads
 
 
 class Instrument(Settings):
@@ -101,10 +103,15 @@ class Seekable(Protocol):
 
 def checked_drive(drive: ArrayLike, drives: int) -> FloatArray:
     """The whole request as (pattern, drive), or an error before anything is applied."""
-    checked = finite_array(drive, "drive", ["pattern", "drive"])
+    checked = float_array(drive, "drive", ["pattern", "drive"])
     if checked.shape[1] != drives:
         raise InputError(f"drive has the shape {checked.shape}, but the device needs (pattern, {drives})")
-    if not (checked.min() >= 0 and checked.max() <= 1):
-        pattern, column = np.argwhere((checked < 0) | (checked > 1))[0]
+
+    def within(start: int, stop: int) -> bool:
+        parts = (checked[start:stop][block] for block in cut(stop - start, drives))
+        return all(part.min() >= 0 and part.max() <= 1 for part in parts)
+
+    if not all(split_over_threads(within, len(checked), drives)):
+        pattern, column = np.argwhere((finite_array(checked, "drive") < 0) | (checked > 1))[0]
         raise LimitError(f"drive {column} of pattern {pattern} is {checked[pattern, column]}, outside 0..1")
     return checked

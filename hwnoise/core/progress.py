@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeAlias
 
 _LOG_EVERY_S = 30
+Advance: TypeAlias = Callable[[int], None]
 
 
 @contextmanager
-def progress_bar(label: str, total: int, show: bool | None, *, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress_bar(label: str, total: int, show: bool | None, *, done: int = 0) -> Iterator[Advance]:
     """Yields a function that advances the bar. With `show=None` it is shown in a terminal or a notebook."""
     if show is None:
         show = _is_live()
@@ -38,7 +40,7 @@ def _is_live() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def _logging_advance(label: str, total: int, first: int) -> Callable[[int], None]:
+def _logging_advance(label: str, total: int, first: int) -> Advance:
     """In a file or a pipe the bar appears only at the end, so a long run logs a line now and then."""
     started = last = time.monotonic()
     done = first

@@ -34,8 +34,8 @@ def thread_count() -> int:
 
 def split_over_threads(task: Callable[[int, int], Result], items: int, values_per_item: int) -> list[Result]:
     """`task(start, stop)` for consecutive ranges that cover `items`. Nested calls stay on their thread."""
-    parts = min(thread_count(), items, items * values_per_item // _VALUES_PER_THREAD)
-    if parts < 2 or getattr(_state, "busy", False):
+    parts = min(items, items * values_per_item // _VALUES_PER_THREAD)
+    if parts < 2 or getattr(_state, "busy", False) or (parts := min(parts, thread_count())) < 2:
         return [task(0, items)]
 
     def run(part: int) -> Result:

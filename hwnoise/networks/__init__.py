@@ -1,6 +1,6 @@
 """Networks, and what noise does to them."""
 
-from hwnoise.networks.analysis import Budget, Tolerance, noise_budget, noise_tolerance
+from hwnoise.networks.analysis import Budget, Share, Tolerance, noise_budget, noise_tolerance
 from hwnoise.networks.analysis.remedies import Ranking, Remedy, rank_remedies
 from hwnoise.networks.formats.native import load_network
 from hwnoise.networks.formats.onnx_writer import export_onnx
@@ -51,6 +51,7 @@ __all__ = [
     "ReLU",
     "Remedy",
     "Run",
+    "Share",
     "Sigmoid",
     "Similarity",
     "SubtractOffset",

@@ -1,7 +1,8 @@
 """A feed-forward network: layers in a row."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,6 +11,7 @@ from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.blocks import map_blocks
 from hwnoise.core.errors import InputError
 from hwnoise.io.atomic import PathLike
+from hwnoise.networks.execute import execute
 from hwnoise.networks.layers.base import Analog, Layer, Shape
 
 
@@ -26,10 +28,15 @@ class Network:
             if not isinstance(layer, Layer):
                 raise InputError(f"layer {index} must be a layer such as Dense(w) or Sigmoid(), not {layer!r:.60}")
 
-    @property
+    @functools.cached_property
     def analog(self) -> dict[int, Analog]:
         """The `Analog` layers, by their index."""
         return {index: layer for index, layer in enumerate(self.layers) if isinstance(layer, Analog)}
+
+    @property
+    def names(self) -> list[str]:
+        """Each layer's own name, or else "layer" and its index."""
+        return [f"layer {index}" if layer.name is None else layer.name for index, layer in enumerate(self.layers)]
 
     def shapes(self, shape: Shape) -> list[Shape]:
         """One sample's shape before each layer, and after the last. A shape that does not fit names its layer."""
@@ -52,11 +59,11 @@ class Network:
         self.shapes(inputs.shape[1:])
         return inputs
 
-    def astype(self, dtype: DTypeLike) -> "Network":
-        """A copy, with parameters of this float type."""
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Network":
+        """With parameters of this float type."""
         return Network(
             layer.with_parameters(*(array.astype(dtype) for array in layer.parameters.values()))
-            if layer.parameters
+            if any(copy or array.dtype != dtype for array in layer.parameters.values())
             else layer
             for layer in self.layers
         )
@@ -64,8 +71,8 @@ class Network:
     def __call__(self, x: ArrayLike) -> FloatArray:
         """The outputs without noise: float32 if `x` is so, else float64."""
         inputs = self.checked_inputs(x)
-        layers, values = self.astype(inputs.dtype).layers, widest(self.shapes(inputs.shape[1:]))
-        return np.concatenate(map_blocks(lambda block: forward(layers, inputs[block]), len(inputs), values))
+        layers, values = self.astype(inputs.dtype, copy=False).layers, widest(self.shapes(inputs.shape[1:]))
+        return np.concatenate(map_blocks(lambda block: execute(layers, inputs[block]), len(inputs), values))
 
     def save(self, path: PathLike) -> None:
         """Write the layers and their ranges as a versioned `.npz` of plain arrays."""
@@ -81,12 +88,6 @@ def network_of(net: Network) -> Network:
     if not isinstance(net, Network):
         raise InputError(f"net must be a Network, not {type(net).__name__}")
     return net
-
-
-def forward(layers: Sequence[Layer], batch: FloatArray) -> FloatArray:
-    for layer in layers:
-        batch = layer.forward(batch)
-    return batch
 
 
 def widest(shapes: Iterable[Shape]) -> int:

@@ -1,50 +1,89 @@
-"""A placed network, its inputs and one noise model: what `simulate` and `predict` both start from."""
+"""A placed network, its inputs and a model for each site: what `simulate`, `predict` and the analyses start from."""
 
+import functools
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.blocks import map_blocks
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.emulator.sampling.streams import normals
-from hwnoise.networks.network import Network, forward, widest
+from hwnoise.networks.execute import execute
+from hwnoise.networks.network import Network, network_of, widest
 from hwnoise.networks.sites.analog_step import AnalogStep
+from hwnoise.networks.sites.placement import placed
+from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
+
+SAME_DRAWS = 0x9E3779B9
+"""The key of all that should come out the same at each call."""
+
+
+def scenario_of(
+    net: Network, x: ArrayLike, noise: Noise | None, analog: Picks = None, key: int = SAME_DRAWS
+) -> "Scenario":
+    """Checked and placed."""
+    inputs = network_of(net).checked_inputs(x)
+    return Scenario(placed(select(net, noise, analog), inputs), inputs, key)
 
 
 class Scenario:
-    def __init__(self, net: Network, inputs: FloatArray, noise: NoiseModel, key: int) -> None:
-        self.net, self.inputs, self.noise, self.key = net, inputs, noise, key
-        self.shapes = net.shapes(inputs.shape[1:])
+    def __init__(self, selection: Selection, inputs: FloatArray, key: int) -> None:
+        self.selection, self.net, self.sites = selection, selection.net, selection.sites
+        self.inputs, self.key = inputs, key
+        self.models = {site.name: site.model for site in self.sites.values()}
+        self.shapes = self.net.shapes(inputs.shape[1:])
         self.sizes = [math.prod(shape) for shape in self.shapes]
-        self.steps = {i: AnalogStep(layer, self.sizes[i], noise, rng=[key, i]) for i, layer in net.analog.items()}
-        self.first = min(self.steps)
-        """The index of the first analog layer. All before it is clean."""
-        self.step = self.steps[self.first]
+        self.first = min(self.sites)
+        """The index of the first site. All before it is clean."""
         self.clean_values = widest(self.shapes[: self.first + 1])
-        self.analog_values = len(inputs) * sum(self.sizes[index] for index in self.steps)
+        self.analog_values = len(inputs) * sum(self.sizes[index] for index in self.sites)
 
-    def under(self, noise: NoiseModel) -> "Scenario":
-        return Scenario(self.net, self.inputs, noise, self.key)
+    @functools.cached_property
+    def steps(self) -> dict[int, AnalogStep]:
+        return {
+            index: AnalogStep(
+                self.net.analog[index], self.sizes[index], site.model, rng=[self.key, *site.name.encode()]
+            )
+            for index, site in self.sites.items()
+        }
+
+    @property
+    def step(self) -> AnalogStep:
+        return self.steps[self.first]
+
+    def under(self, models: Mapping[str, NoiseModel]) -> "Scenario":
+        """With these models at the sites that they name. The other sites are clean."""
+        sites = {index: Site(name, models[name]) for index, (name, _) in self.sites.items() if name in models}
+        return Scenario(replace(self.selection, sites=sites), self.inputs, self.key)
+
+    def on(self, inputs: FloatArray) -> "Scenario":
+        return Scenario(self.selection, inputs, self.key)
 
     def thinned(self, samples: int) -> "Scenario":
         """At most this many of the samples, evenly spaced."""
-        return Scenario(self.net, self.inputs[:: math.ceil(len(self.inputs) / samples)], self.noise, self.key)
+        return self.on(self.inputs[:: math.ceil(len(self.inputs) / samples)])
 
     def shortened(self) -> "Scenario":
-        """From the first analog layer on, for jobs that are repeated; unless its inputs would take far more memory."""
+        """From the first site on, for jobs that are repeated; unless its inputs would take far more memory."""
         if not self.first or self.sizes[self.first] > 2 * self.sizes[0]:
             return self
         inputs = Network(self.net.layers[: self.first])(self.inputs)
-        return Scenario(Network(self.net.layers[self.first :]), inputs, self.noise, self.key)
+        sites = {index - self.first: site for index, site in self.sites.items()}
+        return Scenario(
+            replace(self.selection, net=Network(self.net.layers[self.first :]), sites=sites), inputs, self.key
+        )
 
-    def repeats_for(self, shots: int) -> int:
+    def repeats_for(self, shots: float) -> int:
         """The repeats that make about this many shots over all samples."""
         return max(2, math.ceil(shots / len(self.inputs)))
 
     def activations(self, block: slice, dtype: type[np.floating]) -> tuple[FloatArray, int]:
-        """The first analog layer's values without noise (sample, neuron); and how many were out of its reach."""
-        batch = forward(self.net.layers[: self.first], self.inputs[block].astype(dtype, copy=False))
+        """The first site's values without noise (sample, neuron); and how many were out of its reach."""
+        batch = execute(self.net.layers, self.inputs[block].astype(dtype, copy=False), stop=self.first)
         return self.step.driven(batch.reshape(len(batch), -1))
 
     def reaching(self, index: int) -> FloatArray:
@@ -55,31 +94,35 @@ class Scenario:
     def clean_outputs(self) -> FloatArray:
         return self.reaching(len(self.net.layers))
 
+    @functools.cached_property
     def detector_acts(self) -> bool:
-        """Whether the first analog layer's detector rounds its values, or noise can take one to an end of its range."""
-        if self.noise.clip is None or self.noise.adc_bits:
-            return self.noise.clip is not None
-        return any(
-            map_blocks(
-                lambda block: self.step.may_clip(self.activations(block, np.float64)[0]),
-                len(self.inputs),
-                self.clean_values,
-            )
+        """Whether the first site's detector rounds its values, or noise can take one to an end of its range."""
+
+        def acts(block: slice) -> bool:
+            return self.step.detector_acts(self.activations(block, np.float64)[0])
+
+        return not self.step.is_linear and (
+            acts(slice(1)) or any(map_blocks(acts, len(self.inputs), self.clean_values))
         )
 
+    @functools.cached_property
     def sampling_type(self) -> type[np.floating]:
         """float32, unless its rounding or its range would show in the noise."""
-        few: FloatArray = self.inputs[:: math.ceil(len(self.inputs) / 8)].astype(np.float64)
-        dark = 0.0 if self.noise.dark_offset is None else np.abs(self.noise.dark_offset).max()
-        few = stirred = forward(self.net.layers[: self.first], few)
-        for index, layer in enumerate(self.net.layers[self.first :], self.first):
-            few, stirred = layer.forward(few), layer.forward(stirred)
-            if step := self.steps.get(index):
-                rows, placement = few.reshape(len(few), -1), step.placement
-                largest = np.abs(rows).max() + abs(placement.shift) + dark / abs(placement.scale)
-                deviation = step.deviation(rows)
-                if not max(1e-4 * largest, 1e-12) < deviation.max() < 1e12:
-                    return np.float64
-                stirred = stirred + (deviation * normals(0, 0, 0, *rows.shape)).reshape(few.shape)
-        # A large bias, as of a regression in its own units, can hide the noise at the outputs too.
-        return np.float32 if np.abs(stirred - few).max() > 1e-5 * np.abs(few).max() else np.float64
+        few: FloatArray = self.inputs[:: math.ceil(len(self.inputs) / 4)].astype(np.float64)
+        visible = []
+
+        def stir(index: int, both: FloatArray) -> FloatArray:
+            step, (clean, stirred) = self.steps[index], both.reshape(2, len(few), -1)
+            dark = 0.0 if step.noise.dark_offset is None else np.abs(step.noise.dark_offset).max()
+            largest = np.abs(clean).max() + abs(step.placement.shift) + dark / abs(step.placement.scale)
+            deviation = step.moments.deviation(clean) + step.adc_step
+            in_range = 1e-15 < abs(step.placement.scale) < 1e15
+            visible.append(in_range and max(1e-4 * largest, 1e-12) < deviation.max() < 1e12)
+            return np.concatenate([clean, stirred + deviation * normals(0, 0, 0, *clean.shape)]).reshape(both.shape)
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            both = execute(self.net.layers, np.concatenate([few, few]), at=dict.fromkeys(self.sites, stir))
+            clean, stirred = np.split(both, 2)
+            # A large bias, as of a regression in its own units, can hide the noise at the outputs too.
+            visible.append(np.abs(stirred - clean).max() > 1e-5 * np.abs(clean).max())
+        return np.float32 if all(visible) else np.float64

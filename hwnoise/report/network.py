@@ -7,33 +7,41 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.calibration import Calibration
+from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.io.atomic import PathLike
-from hwnoise.networks import Network, Outputs, Ranking, Tolerance, noise_budget, predict, simulate
+from hwnoise.networks import Budget, Network, Outputs, Ranking, Tolerance, noise_budget, simulate
+from hwnoise.networks.analysis.workload import NetworkWorkload, accuracy_of, scaled
 from hwnoise.networks.outputs import checked_labels, percent
-from hwnoise.networks.prediction.predicting import predicted, scenario_of
-from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.sites.averaging import scaled
+from hwnoise.networks.prediction.predicting import Prediction
+from hwnoise.networks.scenario import Scenario, scenario_of
+from hwnoise.networks.simulation.simulating import affordable_shots
 from hwnoise.report.page import Notice, PageTable, Plot, Section, write_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SHOTS, _CURVE_SHOTS = 1 << 18, 1 << 15
+_SHOTS, _SIMULATION_S = 1 << 18, 0.3
 _CURVE_POINTS = 8
 _METHODS = {"exact": "closed form", "moments": "carried moments", "sampled": "sampling"}
 
 
 def network_section(
-    network: Network, inputs: ArrayLike, labels: ArrayLike | None, calibration: NoiseModel | Calibration
+    network: Network,
+    inputs: ArrayLike,
+    labels: ArrayLike | None,
+    calibration: NoiseModel | Calibration,
+    prediction: Outputs | None = None,
+    budget: Budget | None = None,
 ) -> Section:
     """Predicted beside simulated accuracy; or, without labels, the rms error of the outputs. Then the budget."""
     whole = scenario_of(network, inputs, calibration)
     scenario = whole.shortened()
     clean = scenario.clean_outputs()
-    prediction = predict(whole.net, whole.inputs, calibration)
-    simulation = simulate(scenario.net, scenario.inputs, calibration, scenario.repeats_for(_SHOTS), rng=0)
+    prediction = prediction or Prediction(scenario, None)
+    budget = budget or noise_budget(whole.net, whole.inputs, calibration, labels)
+    repeats = scenario.repeats_for(affordable_shots(scenario, _SHOTS, _SIMULATION_S))
+    simulation = simulate(scenario.net, scenario.inputs, calibration, repeats, rng=0)
 
     header = ["", "Without noise", f"Predicted ({_METHODS[prediction.method]})", "Simulated"]
     rows = [["Rms error of the outputs", "0", *(f"{each.rms_error(clean):.3g}" for each in (prediction, simulation))]]
@@ -45,11 +53,11 @@ def network_section(
     return Section(
         "The effect on a network",
         [
-            *_cautions(scenario.noise, prediction),
+            *_cautions(noise_of(calibration), prediction),
             _placement(whole),
             PageTable(caption, header, rows),
             _curve(scenario, clean, labels, float(prediction.variance.mean())),
-            *(PageTable(*table) for table in noise_budget(whole.net, whole.inputs, calibration, labels).tables()),
+            *(PageTable(*table) for table in budget.tables()),
         ],
     )
 
@@ -73,12 +81,14 @@ def write_prediction(
     inputs: ArrayLike,
     labels: ArrayLike | None,
     calibration: Calibration,
+    prediction: Outputs,
+    budget: Budget,
     tolerance: Tolerance | None,
     ranking: Ranking | None,
 ) -> None:
     sections = [
         Section("Doubts about the calibration", [Notice(f"{one.code}.", one.message) for one in calibration.problems]),
-        network_section(network, inputs, labels, calibration),
+        network_section(network, inputs, labels, calibration, prediction, budget),
         Section(
             "How good the hardware must be", [PageTable(*table) for table in tolerance.tables()] if tolerance else []
         ),
@@ -100,7 +110,7 @@ def _cautions(noise: NoiseModel, prediction: Outputs) -> list[Notice]:
 
 def _placement(scenario: Scenario) -> str:
     layers = [
-        f"layer {index} has {step.placement.neurons:,} analog neurons"
+        f"{scenario.sites[index].name} has {step.placement.neurons:,} analog neurons"
         + (f" in {step.placement.tiles:,} tiles of {step.placement.channels:,}" if step.placement.tiles > 1 else "")
         for index, step in scenario.steps.items()
     ]
@@ -114,23 +124,20 @@ def _curve(scenario: Scenario, clean: FloatArray, labels: ArrayLike | None, vari
     factors = np.logspace(min(math.log10(drowned) - 3, -1.0), highest, _CURVE_POINTS)
     factors[np.abs(np.log(factors)).argmin()] = 1.0
 
-    def measure(outputs: Outputs) -> float:
-        return outputs.rms_error(clean) if labels is None else 100 * outputs.accuracy(labels).value
-
-    line, dots, repeats = [], [], scenario.repeats_for(_CURVE_SHOTS)
-    for factor in factors:
-        model = scaled(scenario.noise.extremes()[0], float(factor))
-        line.append(measure(predicted(scenario.under(model), model, _CURVE_SHOTS)))
-        dots.append(measure(simulate(scenario.net, scenario.inputs, model, repeats, rng=0)))
+    job, classes = NetworkWorkload(scenario), None if labels is None else checked_labels(labels, *clean.shape)
+    trials = (job.trial(scaled(job.models, float(factor))) for factor in factors)
+    line = [
+        math.sqrt(each.squared_errors(clean).mean()) if classes is None else 100 * accuracy_of(each, classes)
+        for each in trials
+    ]
     name = "rms error" if labels is None else "accuracy"
 
     def draw(ax: "Axes") -> None:
-        ax.plot(factors, line, label="predicted")
-        ax.plot(factors, dots, "o", label="simulated")
+        ax.plot(factors, line, "o-", label="predicted")
         ax.axvline(1.0, color="#555555", linestyle=":", label="this device")
         ax.set(
             xscale="log", xlabel="factor on every noise intensity", ylabel=name if labels is None else "accuracy (%)"
         )
         ax.legend()
 
-    return Plot(f"Predicted beside simulated {name}, as all of the noise is scaled.", draw)
+    return Plot(f"Predicted {name}, as all of the noise is scaled.", draw)

@@ -69,7 +69,7 @@ class Summary:
         rows.append(["Mean variance of the outputs", *(_number(each.variance) for each in both)])
         for layer in self.run.layers:
             rows += [
-                [f"Layer {layer.index}: {name.lower()}", *(_number(getattr(each, key)) for each in _both(layer))]
+                [f"{_title(layer)}: {name.lower()}", *(_number(getattr(each, key)) for each in _both(layer))]
                 for key, name in _LAYER_FIGURES.items()
             ]
         caption = (
@@ -80,7 +80,7 @@ class Summary:
 
     def notices(self) -> list[Notice]:
         parting = (layer for layer in self.run.layers if not layer.agrees)
-        notices = [Notice(f"Layer {layer.index} is not as predicted.", _cause(layer)) for layer in parting]
+        notices = [Notice(f"{_title(layer)} is not as predicted.", _cause(layer)) for layer in parting]
         if not notices:
             text = "Each analog layer's mean square error is as predicted, within 10% and chance."
             notices.append(Notice("The device follows its calibration.", text, good=True))
@@ -174,7 +174,7 @@ def _layer_section(layer: LayerRun) -> Section:
 
     shown = f" Of more than {_DOTS} channels, those with the largest errors." * (placement.channels > _DOTS)
     return Section(
-        f"Layer {layer.index}",
+        _title(layer),
         [
             f"{placement.neurons:,} neurons in {placement.tiles:,} × {placement.channels:,} channels. Activations from "
             f"{low:.3g} to {high:.3g} fill the span. {layer.clipped:.2%} of the values were clipped.",
@@ -203,3 +203,7 @@ def _provenance(run: Run) -> Section:
         rows.append(["Hash of the calibration's data", run.calibration.provenance.data_hash or "unknown"])
         rows += [["Problem of the calibration", problem.message] for problem in run.calibration.problems]
     return Section("Provenance", [PageTable("", ["", ""], rows)])
+
+
+def _title(layer: LayerRun) -> str:
+    return f"Layer {layer.name.removeprefix('layer ')}"

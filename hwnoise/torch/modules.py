@@ -108,7 +108,7 @@ class AnalogNoise(Physical):
 
     def _step(self, neurons: int) -> tuple[AnalogStep, NativeStep]:
         if (key := (self.analog, neurons)) not in self._steps:
-            step = AnalogStep(self.analog, neurons, self.noise, rng=self._key or 0)
+            step = AnalogStep(self.analog, neurons, self.noise, rng=[self._key or 0, neurons])
             self._steps[key] = step, NativeStep(step)
         return cast(tuple[AnalogStep, NativeStep], self._steps[key])
 
@@ -129,10 +129,8 @@ class AnalogNoise(Physical):
         if self._key is None:
             draws = 16 * placement.tiles * placement.channels * placement.shots
             return int(torch.randint((1 << 62) // draws, (), device="cpu"))
-        # Counted in draws, so that one module on layers of different widths uses none twice.
-        first = -(-self._drawn // (width := placement.neurons + 2 * placement.tiles))
-        self._drawn = (first + rows) * width
-        return first
+        self._drawn += rows
+        return self._drawn - rows
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
         step = self._step(rows.shape[1])[0]

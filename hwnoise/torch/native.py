@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
 
+from hwnoise.core.noise.signal_path import INVERTIBLE, Clip, Digitize
+from hwnoise.core.noise.terms import FIVE_TERMS, Structured
 from hwnoise.networks.sites.analog_step import AnalogStep
 
 
@@ -21,11 +24,12 @@ class NativeStep:
 
     @functools.cached_property
     def covers_the_model(self) -> bool:
-        """What needs the response or the crosstalk, or single readings within a mean, is left to the host."""
-        noise, placement = self._step.noise, self._step.placement
-        if noise.drive_noise or (noise.span and noise.crosstalk is not None) or (noise.clip and placement.shots > 1):
+        """All else is left to the general sampler, on the host."""
+        step = self._step
+        terms = step.noise.is_made_of(*FIVE_TERMS, Structured, *INVERTIBLE, Clip, Digitize)
+        if not terms or any(map(step.moments.joins_tiles, step.noise.terms)):
             return False
-        return not (placement.range and self._step.driven(np.outer(placement.range, np.ones(placement.neurons)))[1])
+        return (step.is_linear or step.placement.shots == 1) and (not step.placement.range or step.reach is not None)
 
     def _constants(self, rows: torch.Tensor) -> dict[str, Any]:
         if (key := (rows.device, rows.dtype)) not in self._tensors:
@@ -35,14 +39,20 @@ class NativeStep:
                 return torch.tensor(array, dtype=dtype, device=rows.device)
 
             with torch.inference_mode(False):  # they may serve training later
-                entries = [(follows, mixing.tocoo()) for follows, mixing in step.structure]
+                channels = step.moments.channels
+                entries = [
+                    (term.power, coo_array(term.mixing(channels)))
+                    for term in step.noise.terms
+                    if isinstance(term, Structured)
+                ]
                 self._tensors[key] = {
-                    "private": tensor(step.private),
+                    "own": tensor(step.sampler.merged),
                     "tile": tensor(step.placement.tile_of, torch.int64),
+                    "reach": None if step.placement.range is None else tensor(step.reach),
                     "readable": None if step.readable is None else tensor(step.readable),
                     "structure": [
-                        (follows, part.shape[1], *tensor(np.array(part.coords), torch.int64), tensor(part.data))
-                        for follows, part in entries
+                        (power, part.shape[1], *tensor(np.array(part.coords), torch.int64), tensor(part.data))
+                        for power, part in entries
                     ],
                 }
         return self._tensors[key]
@@ -54,17 +64,19 @@ class NativeStep:
         def normals(width: int) -> torch.Tensor:
             return torch.randn(len(rows), width, generator=generator, dtype=rows.dtype, device=rows.device)
 
-        held = rows if placement.range is None else rows.clamp(*placement.range)
+        held = rows if placement.range is None else rows.clamp(*constants["reach"])
         clipped: int | torch.Tensor = 0 if placement.range is None else (held != rows).sum()
-        x, (additive, multiplicative, shot) = held + placement.shift, constants["private"]
-        excess = step.gain_deviation * normals(placement.tiles)[:, constants["tile"]]
-        offset = step.offset_deviation * normals(placement.tiles)[:, constants["tile"]]
+        x, (additive, shot, multiplicative) = held + placement.shift, constants["own"]
+        excess = step.moments.gain_deviation * normals(placement.tiles)[:, constants["tile"]]
+        offset = step.moments.offset_deviation * normals(placement.tiles)[:, constants["tile"]]
         variance = additive + multiplicative * ((1 + excess) * x) ** 2 + shot * x.abs()
         deviation = variance.clamp(min=torch.finfo(rows.dtype).tiny).sqrt()  # the root has no slope at 0
         outputs = held + (excess * x + offset + deviation * normals(placement.neurons))
-        for follows_signal, sources, neuron, source, weight in constants["structure"]:
-            shared = torch.zeros_like(rows).index_add_(1, neuron, normals(sources)[:, source] * weight)
-            outputs = outputs + (shared * x if follows_signal else shared)
+        for power, sources, channel, source, weight in constants["structure"]:
+            draws = normals(placement.tiles * sources).reshape(len(rows), placement.tiles, sources)
+            shared = rows.new_zeros(len(rows), placement.tiles, step.moments.channels)
+            shared = shared.index_add_(2, channel, draws[..., source] * weight).flatten(1)[:, : placement.neurons]
+            outputs = outputs + (shared * x if power else shared / placement.scale)
         if constants["readable"] is None:
             return outputs, clipped
         low, high = constants["readable"]

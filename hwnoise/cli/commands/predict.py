@@ -32,6 +32,9 @@ def command(
     save: Annotated[Path | None, typer.Option(help="Write the improved network, as .npz or .onnx.")] = None,
     pick: Annotated[int | None, typer.Option(min=1, help="The rank of the remedy to save. Default: the first.")] = None,
     report: Annotated[Path | None, typer.Option(help="The report to write, as .html.")] = None,
+    standard_error: Annotated[
+        float | None, typer.Option(help="Sample each accuracy to this standard error, as a fraction such as 0.001.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Predict a network's accuracy on a device, show which noise hurts it, and rank remedies."""
@@ -51,16 +54,18 @@ def command(
     if keep is not None and labels is None:
         raise InputError(f"--keep needs class labels, and {data} has none")
 
+    outputs = predict(net, x, cal, standard_error=standard_error)
     ideal = None if labels is None else float((clean.argmax(axis=1) == labels).mean())
     tolerance = None
     if labels is not None and ideal is not None:
+        kept = ideal - _AFFORDABLE_LOSS if keep is None else keep
         # The device's limits alone may cost more than the default allows. The budget then says so.
         with suppress(*[InputError] * (keep is None)):
-            tolerance = noise_tolerance(net, x, cal, labels, ideal - _AFFORDABLE_LOSS if keep is None else keep)
+            tolerance = noise_tolerance(net, x, cal, labels, kept, standard_error=standard_error)
     ranked = remedies and (len(x) >= LEAST_SAMPLES or save)
-    ranking = rank_remedies(net, x, cal, labels, max_cost=max_cost) if ranked else None
+    ranking = rank_remedies(net, x, cal, labels, max_cost=max_cost, standard_error=standard_error) if ranked else None
     chosen = _chosen(ranking, pick) if ranking and save else None
-    outputs, budget = predict(net, x, cal), noise_budget(net, x, cal, labels)
+    budget = noise_budget(net, x, cal, labels, standard_error=standard_error)
     accuracy = None if labels is None else outputs.accuracy(labels)
 
     if chosen and save:
@@ -68,7 +73,7 @@ def command(
     if report:
         from hwnoise.report.network import write_prediction
 
-        write_prediction(report, net, x, labels, cal, tolerance, ranking)
+        write_prediction(report, net, x, labels, cal, outputs, budget, tolerance, ranking)
     errors = {"clean outputs": outputs.rms_error(clean)}
     if samples.targets is not None:
         errors["targets"] = outputs.rms_error(samples.targets)
@@ -76,6 +81,7 @@ def command(
         print_json(
             {
                 "samples": len(x),
+                "sites": outputs.sites,
                 "method": outputs.method,
                 "exact": outputs.exact,
                 "clean_accuracy": ideal,

@@ -83,7 +83,7 @@ def _show(summary: "Summary", files: list[Path], as_json: bool) -> None:
     result = summary.run
     if as_json:
         layers = [
-            {"index": layer.index, "agrees": layer.agrees, "clipped": layer.clipped}
+            {"index": layer.index, "name": layer.name, "agrees": layer.agrees, "clipped": layer.clipped}
             | {"measured": layer_figures(layer.measured), "predicted": layer_figures(layer.predicted)}
             for layer in result.layers
         ]
@@ -122,7 +122,7 @@ def _preview(device: Device, plans: list["LayerPlan"], as_json: bool) -> None:
         return
     for plan in plans:
         typer.echo(
-            f"layer {plan.index}: {plan.neurons:,} neurons in {plan.tiles:,} tiles, {plan.patterns:,} patterns of "
+            f"{plan.name}: {plan.neurons:,} neurons in {plan.tiles:,} tiles, {plan.patterns:,} patterns of "
             f"{plan.repeats:,} readings, {plan.clipped:.2%} out of reach"
         )
     for name, (low, high) in list(zip(names, ends, strict=True))[:_SHOWN_OUTPUTS]:

@@ -51,3 +51,35 @@ class Drift(Settings):
         for line in self.lines:
             total = total + line.fraction * np.cos(2 * np.pi * line.cycles_per_reading * lag)
         return np.asarray(total)
+
+    def left_in_mean(self, readings: int, *others: "Drift") -> float:
+        """The share of the variance that the mean of consecutive readings keeps. With `others`, of their product."""
+        lags = np.arange(1, readings)
+        correlation = np.prod([drift.correlation(lags) for drift in (self, *others)], axis=0)
+        return max(float(1 + 2 * (1 - lags / readings) @ correlation) / readings, 0.0)
+
+    def of_means(self, readings: int, period: int) -> "Drift":
+        """The drift of a series of means, each over `readings` readings, that start `period` readings apart.
+
+        A wander's means are no longer exactly of first order. They are taken to be so, with their true variance and
+        their true correlation between neighbours.
+        """
+        if not (total := self.left_in_mean(readings)):
+            return Drift()
+
+        def share(part: Wander | Line, kind: str) -> float:
+            alone = Drift(**{kind: [part.replace(fraction=1.0)]})
+            return min(part.fraction * alone.left_in_mean(readings) / total, 1.0)
+
+        wanders = []
+        for wander in self.wanders:
+            alone = Drift(wanders=[wander.replace(fraction=1.0)])
+            lags = np.arange(1 - readings, readings)
+            across = float((readings - np.abs(lags)) @ alone.correlation(period + lags)) / readings**2
+            decay = np.clip(across / alone.left_in_mean(readings), 1e-300, 1 - 1e-15)
+            wanders.append(Wander(fraction=share(wander, "wanders"), memory_readings=-1 / np.log(decay)))
+        lines = [
+            Line(fraction=share(line, "lines"), cycles_per_reading=line.cycles_per_reading * period)
+            for line in self.lines
+        ]
+        return Drift(wanders=wanders, lines=lines)

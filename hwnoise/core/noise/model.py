@@ -1,6 +1,9 @@
 """The noise model: one definition for the sampler, the estimator and the predictor."""
 
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+import functools
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,23 +13,28 @@ from hwnoise.core.arrays import FloatArray, IntArray, finite_array
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.drift import Drift
 from hwnoise.core.noise.response import Linear, Response, Table
+from hwnoise.core.noise.signal_path import AddDark, Amplify, Clip, Crosstalk, Digitize, Respond, SignalPath, Step
 from hwnoise.core.noise.structure import Structure
+from hwnoise.core.noise.terms import (
+    FIVE_TERMS,
+    DriveNoise,
+    OwnGain,
+    OwnOffset,
+    SharedGain,
+    SharedOffset,
+    ShotNoise,
+    Structured,
+    Term,
+)
 from hwnoise.core.settings import Floats, Integers, NonNegative, Positive, Settings
 
-Term = Literal[
+TermName = Literal[
     "additive_uncorrelated", "additive_correlated", "multiplicative_uncorrelated", "multiplicative_correlated", "shot"
 ]
-TERMS: tuple[Term, ...] = get_args(Term)
+TERMS: tuple[TermName, ...] = get_args(TermName)
 MOST_CHANNELS = 1 << 28
+_SETTLED_AFTER = 7  # time constants, which leave a thousandth of a step
 _PROFILES = ("additive_profile", "multiplicative_profile", "shot_profile")
-
-
-class PrivateVariances(NamedTuple):
-    """Given the shared gain g, a channel's own noise has the variance additive + multiplicative (g x)² + shot |x|."""
-
-    additive: FloatArray
-    multiplicative: FloatArray
-    shot: FloatArray
 
 
 class NoiseModel(Settings):
@@ -54,7 +62,7 @@ class NoiseModel(Settings):
     multiplicative_profile: Floats | None = None
     shot_profile: Floats | None = None
     structure: tuple[Structure, ...] = ()
-    drift: dict[Term, Drift] = Field(default_factory=dict)
+    drift: dict[TermName, Drift] = Field(default_factory=dict)
 
     feeds: Integers | None = None
     """The drive of each channel. None: drive i feeds channel i."""
@@ -132,108 +140,122 @@ class NoiseModel(Settings):
             for gain_shared in (0, 1)
         )
 
-    # Second moments, before clipping and quantization.
+    # The terms and the signal path. All that samples or predicts works from these two.
 
-    def private_variances(self, channels: int) -> PrivateVariances:
-        self.require_width(channels)
-        variances = (2 * self.additive_uncorrelated, 2 * self.multiplicative_uncorrelated, self.shot)
-        profiles = (getattr(self, name) for name in _PROFILES)
-        return PrivateVariances(
-            *(
-                np.full(channels, variance if profile is None else variance * profile)
-                for variance, profile in zip(variances, profiles, strict=True)
-            )
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The sources of noise that are present."""
+        return self._terms
+
+    @functools.cached_property
+    def _terms(self) -> tuple[Term, ...]:
+        def one_of_five(kind: type[Term], *details: Any) -> Term:
+            name = TERMS[stream := FIVE_TERMS.index(kind)]
+            return kind(name, getattr(self, name), *details, drift=self.drift.get(name), stream=stream)
+
+        terms = [
+            one_of_five(OwnOffset, self.additive_profile),
+            one_of_five(SharedOffset),
+            one_of_five(OwnGain, self.multiplicative_profile, 2 * self.multiplicative_correlated),
+            one_of_five(SharedGain),
+            one_of_five(ShotNoise, self.shot_profile),
+        ]
+        for index, part in enumerate(self.structure):
+            name = f"structure[{index}], {'multiplicative' if part.follows_signal else 'additive'} {part.kind}"
+            terms.append(Structured(name, 1.0, drift=part.drift, stream=7 + index, part=part))
+        terms.append(DriveNoise("drive_noise", self.drive_noise, stream=6, path=self.path, feeds=self.feeds))
+        return tuple(term for term in terms if term.intensity)
+
+    @property
+    def path(self) -> SignalPath:
+        def step(kind: type[Step], *settings: Any) -> list[Step]:
+            return [] if settings[-1] is None else [kind(*settings)]
+
+        low, high = self.clip or (0.0, None)
+        code = (high - low) / (2**self.adc_bits - 1) if self.adc_bits and high is not None else None
+        return SignalPath(
+            (Respond(self.response), *step(Amplify, self.gain), *step(Crosstalk, self.crosstalk)),
+            (*step(AddDark, self.dark_offset), *step(Clip, low, high), *step(Digitize, low, code)),
         )
 
-    def private_variance(self, signal: FloatArray) -> FloatArray:
-        """The variance that no other channel shares, for signals as (..., channel)."""
-        additive, multiplicative, shot = self.private_variances(signal.shape[-1])
-        return additive + multiplicative * (1 + 2 * self.multiplicative_correlated) * signal**2 + shot * np.abs(signal)
+    def is_made_of(self, *kinds: type[Term | Step]) -> bool:
+        """Whether it has no other terms and steps. A fast path asks this with those that it supports."""
+        path = self.path
+        return all(type(part) in kinds for part in (*self.terms, *path.to_signal, *path.to_reading))
 
-    def drive_deviation(self, signal: FloatArray) -> FloatArray:
-        """What one standard deviation of its drive's noise adds to each channel, to first order, before crosstalk."""
-        slope = self.response.slope(self.drive_for(signal)) * (1.0 if self.gain is None else self.gain)
-        return np.asarray(np.sqrt(2 * self.drive_noise) * slope)
+    def scaled(
+        self, factors: float | Mapping[str, float], drifts: Mapping[str, Drift | None] | None = None
+    ) -> "NoiseModel":
+        """Each term's variance times its factor; a term without one is switched off. `drifts` replaces their drifts."""
+        fields: dict[str, Any] = {"structure": [], "drift": {}, "channels": self.width}
+        for term in self.terms:
+            factor = factors.get(term.name, 0.0) if isinstance(factors, Mapping) else factors
+            drift = term.drift if drifts is None else drifts.get(term.name)
+            if isinstance(term, Structured):
+                fields["structure"] += [term.scaled(factor).replace(drift=drift)] if factor else []
+            else:
+                fields[term.name] = term.scaled(factor)
+                fields["drift"] |= {term.name: drift} if drift else {}
+        return self.replace(**fields)
+
+    def without_limits(self) -> "NoiseModel":
+        """With no clipping and no rounding."""
+        return self.replace(clip=None, adc_bits=None)
+
+    # Second moments, before clipping and quantization.
 
     def variance(self, signal: ArrayLike) -> FloatArray:
         """The diagonal of `covariance`, for signals as (..., channel), without any channel-by-channel matrix."""
         x = np.atleast_1d(finite_array(signal, "signal")).astype(np.float64)
-        total = self.private_variance(x) + 2 * self.additive_correlated + 2 * self.multiplicative_correlated * x**2
-        for part in self.structure:
-            total = total + part.variance() * (x**2 if part.follows_signal else 1.0)
-        if self.drive_noise and self.crosstalk is None:
-            total = total + self.drive_deviation(x) ** 2
-        elif self.drive_noise:
-            for index in np.ndindex(x.shape[:-1]):
-                total[index] += (self._drive_mixing(x[index]) ** 2).sum(axis=0)
-        return total
+        self.require_width(x.shape[-1])
+        return sum((term.variance(x) for term in self.terms), np.zeros_like(x))
 
     def covariance(self, signal: ArrayLike) -> FloatArray:
         """The covariance (channel, channel) of one shot, for a signal above dark (channel,)."""
         x = finite_array(signal, "signal", ["channel"]).astype(np.float64)
-        total = np.diag(self.private_variance(x)) + 2 * self.additive_correlated
-        total += 2 * self.multiplicative_correlated * np.outer(x, x)
-        for part in self.structure:
-            mixing = part.mixing()
-            total += (mixing @ mixing.T).toarray() * (np.outer(x, x) if part.follows_signal else 1.0)
-        if self.drive_noise:
-            from_drives = self._drive_mixing(x)
-            total += from_drives.T @ from_drives
-        return np.asarray(total)
-
-    def _drive_mixing(self, x: FloatArray) -> FloatArray:
-        feeds = self.drive_of_channel(x.size)
-        return self.mix((feeds == np.arange(feeds.max() + 1)[:, None]) * self.drive_deviation(x))
+        self.require_width(len(x))
+        total = np.diag(sum((term.variance(x) for term in self.terms if not term.shared), np.zeros_like(x)))
+        for loadings in (term.loadings(x, np.eye(len(x))) for term in self.terms if term.shared):
+            total += loadings.T @ loadings
+        return total
 
     # From drive to signal, and back.
 
     def drive_of_channel(self, channels: int) -> IntArray:
         return np.arange(channels) if self.feeds is None else self.feeds
 
+    @property
+    def settling_readings(self) -> int:
+        """How many readings of each pattern pass before it has settled."""
+        return math.ceil(_SETTLED_AFTER * (self.settle_readings or 0))
+
     def mix(self, signal: FloatArray) -> FloatArray:
         """Apply the crosstalk along the last axis."""
-        if self.crosstalk is None:
-            return signal
-        if self.crosstalk.ndim:
-            # Not a matrix product: the rounding of BLAS depends on how many rows come at once.
-            return np.asarray(np.einsum("...j,ij->...i", signal, self.crosstalk))
-        mixed = signal.astype(np.float64)
-        mixed[..., 1:] += self.crosstalk * signal[..., :-1]
-        mixed[..., :-1] += self.crosstalk * signal[..., 1:]
-        return mixed
+        return signal if self.crosstalk is None else Crosstalk(self.crosstalk)(signal)
 
     def unmix(self, signal: FloatArray) -> FloatArray:
         """Undo the crosstalk along the last axis."""
-        if self.crosstalk is None:
-            return signal
-        from scipy.linalg import solve_banded
-
-        columns = signal.reshape(-1, signal.shape[-1]).T
-        try:
-            if self.crosstalk.ndim:
-                return np.linalg.solve(self.crosstalk, columns).T.reshape(signal.shape)
-            bands = np.outer([self.crosstalk, 1.0, self.crosstalk], np.ones(len(columns)))
-            return np.asarray(solve_banded((1, 1), bands, columns).T.reshape(signal.shape))
-        except np.linalg.LinAlgError as error:
-            raise InputError("the crosstalk matrix is singular, so no drive can be found for a signal") from error
+        return signal if self.crosstalk is None else Crosstalk(self.crosstalk).undo(signal)
 
     def signal(self, drive: FloatArray) -> FloatArray:
         """The settled, clean signal above dark (..., channel) for drives as (..., drive)."""
-        signal = self.response(drive if self.feeds is None else drive[..., self.feeds])
-        return self.mix(signal if self.gain is None else signal * self.gain)
+        return self.path.signal(drive if self.feeds is None else drive[..., self.feeds])
 
     def drive_for(self, signal: FloatArray) -> FloatArray:
         """The drive that each channel needs to give `signal`, or to come nearest to it."""
-        wanted = self.unmix(signal)
-        return self.response.inverse(wanted if self.gain is None else wanted / np.where(self.gain, self.gain, 1.0))
+        return self.path.drive_for(signal)
+
+    def extreme_signals(self, channels: int) -> FloatArray:
+        """The lowest and the highest signal (2, channel) that each channel can give, before crosstalk."""
+        ends = self.response(self.response.branch()) * (1.0 if self.gain is None else self.gain)
+        return np.broadcast_to([np.minimum(*ends), np.maximum(*ends)], (2, channels))
 
     def on_device(self, channels: int) -> "NoiseModel":
         """The model with its channel count attached, and the span that its response and `clip` allow."""
         self.require_width(channels)
         if self.span:
             return self.replace(channels=channels)
-        ends = self.response(self.response.branch()) * (1.0 if self.gain is None else self.gain)
-        return self.replace(channels=channels, span=self.span_within(np.broadcast_to(ends, (2, channels))))
+        return self.replace(channels=channels, span=self.span_within(self.extreme_signals(channels)))
 
     def span_within(self, ends: FloatArray) -> tuple[float, float] | None:
         """The range in which any pattern can be reached, if each channel's own signal lies between `ends` (2, channel).
@@ -243,13 +265,7 @@ class NoiseModel(Settings):
         own = np.sort(ends, axis=0)
         reach = self.mix(own)
         if self.crosstalk is not None and (live := own[1] > own[0]).any():
-            # The sums of the positive and of the negative entries in each row of the inverse.
-            net = self.unmix(np.ones(live.size))
-            if self.crosstalk.ndim:
-                gross = np.abs(self.unmix(np.eye(live.size))).sum(axis=0)
-            else:
-                gross = NoiseModel(crosstalk=-np.abs(self.crosstalk)).unmix(np.ones(live.size))
-            plus, minus = (gross + net)[live] / 2, (gross - net)[live] / 2
+            plus, minus = (sums[live] for sums in Crosstalk(self.crosstalk).inverse_row_sums(live.size))
             if np.all((plus > minus) & (minus > -1e-9)):
                 low, high = reach[0].min(), reach[1].max()
                 for _ in range(50):

@@ -1,5 +1,6 @@
 """Response curves: from drive (0..1) to signal, before gain and crosstalk. Channels run along the last axis."""
 
+import functools
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -105,20 +106,18 @@ class Table(Curve):
             raise InputError(f"a table with {self.drive.size} drives cannot have a signal of shape {self.signal.shape}")
         return self
 
-    def _segments(self, drive: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The first drive, first signal and slope of the line that holds each drive."""
-        rows = np.atleast_2d(self.signal)
-        left = np.clip(np.searchsorted(self.drive, drive, side="right") - 1, 0, self.drive.size - 2)
-        row = np.arange(len(rows))
-        slope = (rows[row, left + 1] - rows[row, left]) / (self.drive[left + 1] - self.drive[left])
-        return self.drive[left], rows[row, left], slope
-
     def __call__(self, drive: FloatArray) -> FloatArray:
-        first_drive, first_signal, slope = self._segments(drive)
-        return np.asarray(first_signal + slope * (np.clip(drive, self.drive[0], self.drive[-1]) - first_drive))
+        return _interpolate(drive, *self._forward)
+
+    @functools.cached_property
+    def _forward(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        rows = np.atleast_2d(self.signal).copy()
+        return np.ones(len(rows)), np.tile(self.drive, (len(rows), 1)), rows
 
     def slope(self, drive: FloatArray) -> FloatArray:
-        return self._segments(drive)[2]
+        slopes = np.diff(np.atleast_2d(self.signal)) / np.diff(self.drive)
+        left = np.clip(np.searchsorted(self.drive, drive, side="right") - 1, 0, self.drive.size - 2)
+        return np.asarray(slopes[np.arange(len(slopes)), left])
 
     def branch(self) -> FloatArray:
         rows = np.atleast_2d(self.signal)
@@ -128,15 +127,24 @@ class Table(Curve):
         return np.asarray(self.drive[[starts[np.arange(len(rows)), last], last + 1]])
 
     def inverse(self, signal: FloatArray) -> FloatArray:
-        rows = np.atleast_2d(self.signal)
-        start, stop = self.branch()
-        drive = start + np.zeros_like(signal)
-        # On a monotonic branch, the drive is the sum of the parts of each line that the signal has passed.
-        for point, (left, right) in enumerate(zip(self.drive[:-1], self.drive[1:], strict=True)):
-            rise = rows[:, point + 1] - rows[:, point]
-            used = (start <= left) & (right <= stop) & (rise != 0)
-            drive += used * (right - left) * np.clip((signal - rows[:, point]) / np.where(used, rise, 1.0), 0.0, 1.0)
-        return np.asarray(np.minimum(drive, stop))
+        return _interpolate(signal, *self._backward)
+
+    @functools.cached_property
+    def _backward(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        drives = np.clip(self.drive[:, None], *self.branch())
+        levels = self(drives)
+        signs = np.where(levels[-1] < levels[0], -1.0, 1.0)
+        return signs, np.maximum.accumulate(levels * signs).T.copy(), drives.T.copy()
+
+
+def _interpolate(at: FloatArray, signs: FloatArray, knots: FloatArray, values: FloatArray) -> FloatArray:
+    from hwnoise.core.noise.interpolation import look_up
+
+    shape = np.broadcast_shapes(np.shape(at), signs.shape)
+    rows = np.require(at if np.shape(at) == shape else at + np.zeros(shape), np.float64, ["C", "W", "E"])
+    out = np.empty(shape)
+    look_up(rows.reshape(-1, len(signs)), signs, knots, values, out.reshape(-1, len(signs)))
+    return out
 
 
 def _kind_from_name(value: Any) -> Any:

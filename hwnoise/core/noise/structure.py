@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.drift import Drift
 from hwnoise.core.settings import Floats, Integers, NonNegative, Settings
@@ -31,9 +30,9 @@ class SharedNoise(Settings):
         """L, or its rows for the first `channels`."""
         raise NotImplementedError
 
-    def variance(self) -> FloatArray:
-        """The diagonal of L L', without building L."""
-        raise NotImplementedError
+    def scaled(self, factor: float) -> Self:
+        """With `factor` times the variance."""
+        return self.replace(**{name: factor * value for name, value in self if name in ("intensity", "intensities")})
 
 
 class Mode(SharedNoise):
@@ -57,9 +56,6 @@ class Mode(SharedNoise):
         from scipy.sparse import csr_array
 
         return csr_array(np.asarray(math.sqrt(2 * self.intensity) * self.loadings[:channels, None], np.float64))
-
-    def variance(self) -> FloatArray:
-        return 2 * self.intensity * self.loadings**2
 
 
 class Groups(SharedNoise):
@@ -88,9 +84,6 @@ class Groups(SharedNoise):
         members = np.flatnonzero(labels >= 0)
         weights = np.sqrt(2 * self.intensities[labels[members]], dtype=np.float64)
         return csr_array((weights, (members, labels[members])), shape=(labels.size, self.intensities.size))
-
-    def variance(self) -> FloatArray:
-        return np.where(self.labels >= 0, 2 * self.intensities[self.labels], 0.0)
 
 
 class Neighbours(SharedNoise):
@@ -124,9 +117,6 @@ class Neighbours(SharedNoise):
         columns = np.add.outer(corners, np.ravel_multi_index(taps, padded))
         entries = (np.tile(weights, count), columns.ravel(), np.arange(count + 1) * weights.size)
         return csr_array(entries, shape=(count, int(padded.prod())))
-
-    def variance(self) -> FloatArray:
-        return np.full(self.channels, 2 * self.intensity)
 
 
 Structure = Annotated[Mode | Groups | Neighbours, Field(discriminator="kind")]

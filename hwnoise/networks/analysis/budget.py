@@ -8,17 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.calibration import Calibration
 from hwnoise.core.display import Grid, Tabulated
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.networks.analysis.common_draws import accuracy_of, classes_of, trial
+from hwnoise.networks.analysis.workload import NetworkWorkload, Workload, accuracy_of, scaled
 from hwnoise.networks.network import Network
-from hwnoise.networks.outputs import Distribution
-from hwnoise.networks.prediction.predicting import scenario_of
-from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.sites.averaging import scaled, sources
+from hwnoise.networks.outputs import Distribution, checked_error, checked_labels
+from hwnoise.networks.scenario import scenario_of
+from hwnoise.networks.sites.selection import Noise, Picks
 
-_SHOTS = 1 << 17
 _BITS_VALUES = 1 << 18
 
 
@@ -42,9 +39,16 @@ class Budget(Tabulated):
     exact: bool
     """Whether the variances are the closed form. If not, "interactions" may also hold their error."""
 
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(self.layers)[:-1]
+
     def tables(self) -> list[Grid]:
         def rows(shares: dict[str, Share]) -> list[list[str]]:
-            return [self._row(name, share) for name, share in (*shares.items(), ("total", self.total))]
+            return [
+                self._row(name.replace("_", " ") if shares is self.sources else name, share)
+                for name, share in (*shares.items(), ("total", self.total))
+            ]
 
         header = ["Variance", "Share", *(["Points lost"] if self.total.lost_accuracy is not None else [])]
         bits = [[name, "no error" if value is None else f"{value:.1f}"] for name, value in self.effective_bits.items()]
@@ -57,24 +61,32 @@ class Budget(Tabulated):
         fraction = share.variance / self.total.variance if self.total.variance else 0.0
         variance = share.variance if abs(fraction) > 1e-9 else 0.0
         lost = [] if share.lost_accuracy is None else [f"{100 * share.lost_accuracy:z.2f}"]
-        return [name.replace("_", " "), f"{variance:.3g}", f"{fraction:z.1%}", *lost]
+        return [name, f"{variance:.3g}", f"{fraction:z.1%}", *lost]
 
 
 def noise_budget(
-    net: Network, x: ArrayLike, noise: NoiseModel | Calibration, labels: ArrayLike | None = None
+    net: Network,
+    x: ArrayLike,
+    noise: Noise | None = None,
+    labels: ArrayLike | None = None,
+    *,
+    analog: Picks = None,
+    standard_error: float | None = None,
 ) -> Budget:
     """Each source's and each analog layer's share of the outputs' variance and, with labels, of the lost accuracy.
 
     The source "limits" is what clipping and quantization add. Totals whose split is unknown count as uncorrelated.
     """
-    whole = scenario_of(net, x, noise)
-    scenario, model = whole.shortened(), whole.noise
-    classes = None if labels is None else classes_of(scenario, labels)
-    clean = scenario.clean_outputs()
+    return budget_of(NetworkWorkload(scenario_of(net, x, noise, analog), checked_error(standard_error)), labels)
+
+
+def budget_of(job: Workload, labels: ArrayLike | None) -> Budget:
+    clean, models = job.clean_outputs(), job.models
+    classes = None if labels is None else checked_labels(labels, *clean.shape)
     ideal = 0.0 if classes is None else float(np.mean(clean.argmax(axis=1) == classes))
 
-    def effect(job: Scenario) -> FloatArray:
-        return harm(trial(job, _SHOTS))
+    def effect(others: Mapping[str, NoiseModel]) -> FloatArray:
+        return harm(job.trial(others))
 
     def harm(found: Distribution) -> FloatArray:
         return np.array(
@@ -88,32 +100,23 @@ def noise_budget(
     def share(part: FloatArray) -> Share:
         return Share(float(part[0]), None if classes is None else float(part[1]))
 
-    everything = trial(scenario, _SHOTS)
+    everything = job.trial(models)
     total = harm(everything)
-    unlimited = model.replace(clip=None, adc_bits=None)
-    silent = effect(scenario.under(scaled(unlimited, 0.0)))
-    by_source: dict[str, FloatArray] = {
-        name: effect(scenario.under(scaled(unlimited, {name: 1.0}))) - silent for name in sources(model)
-    }
-    if model.clip or everything.clipped:
-        by_source["limits"] = silent + (total - effect(scenario.under(unlimited)) if model.clip else 0.0)
-    names = {index: f"layer {own}" for index, own in zip(scenario.steps, whole.steps, strict=True)}
-    by_layer = {name: effect(_alone(scenario, index)) if len(names) > 1 else total for index, name in names.items()}
-    bits = {name: _layer_bits(scenario, index) for index, name in names.items()}
+    unlimited = {name: model.without_limits() for name, model in models.items()}
+    silent, limited = effect(scaled(unlimited, 0.0)), unlimited != models
+    terms = dict.fromkeys(term.name for model in models.values() for term in model.terms)
+    by_source: dict[str, FloatArray] = {name: effect(scaled(unlimited, {name: 1.0})) - silent for name in terms}
+    if limited or everything.clipped:
+        by_source["limits"] = silent + (total - effect(unlimited) if limited else 0.0)
+    by_layer = {name: effect({name: model}) if len(models) > 1 else total for name, model in models.items()}
+    bits = {name: _site_bits(job, name) for name in models}
     bits["outputs"] = _bits(float(np.ptp(clean)), float(everything.squared_errors(clean).mean()))
     return Budget(share(total), shares(by_source), shares(by_layer), bits, everything.method == "exact")
 
 
-def _alone(scenario: Scenario, index: int) -> Scenario:
-    kept = (layer for at, layer in enumerate(scenario.net.layers) if at == index or at not in scenario.steps)
-    return Scenario(Network(kept), scenario.inputs, scenario.noise, scenario.key)
-
-
-def _layer_bits(scenario: Scenario, index: int) -> float | None:
-    step = scenario.steps[index]
-    rows = max(1, _BITS_VALUES // step.placement.neurons)
-    clean = scenario.thinned(rows).reaching(index)
-    repeats = max(1, rows // len(clean))
+def _site_bits(job: Workload, name: str) -> float | None:
+    step, clean = job.site(name, _BITS_VALUES)
+    repeats = max(1, _BITS_VALUES // clean.size)
     errors = step.forward(clean, 0, repeats=repeats).outputs - np.repeat(clean, repeats, axis=0)
     return _bits(float(np.ptp(step.placement.range or clean)), float(np.mean(errors**2)))
 

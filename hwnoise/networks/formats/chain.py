@@ -44,10 +44,13 @@ class Chain:
     def reached(self, names: Sequence[str], marker: Analog | None = None) -> None:
         """The values so far go by these names. `marker` makes them analog unless the user names others."""
         self._places |= dict.fromkeys(filter(None, names))
-        if self._wanted is None and marker:
-            self.layers.append(marker)
-        elif self._wanted and not set(names).isdisjoint(self._wanted):
-            self.layers.append(marker or Analog())
+        known = [name for name in names if name]
+        if known and self.layers and self.layers[-1].name is None:
+            self.layers[-1] = replace(self.layers[-1], name=known[0])
+        asked = [name for name in known if name in (self._wanted or ())]
+        if asked or (marker and self._wanted is None):
+            marker = marker or Analog()
+            self.layers.append(replace(marker, name=next(iter(asked or ([marker.name] if marker.name else known)))))
 
     def network(self, *, mark_hidden: bool = True) -> Network:
         if unknown := [name for name in self._wanted or [] if name not in self._places]:
@@ -60,7 +63,7 @@ class Chain:
         for index, layer in enumerate(self.layers):
             layers.append(layer)
             if marks and isinstance(layer, Activation) and index < last:
-                layers.append(Analog())
+                layers.append(Analog(name=layer.name))
         return Network(layers)
 
 

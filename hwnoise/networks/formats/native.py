@@ -18,7 +18,7 @@ from hwnoise.networks.formats.sequential import read_sequential
 from hwnoise.networks.layers.base import Layer
 from hwnoise.networks.network import Network
 
-_FORMAT, _FORMAT_VERSION = "hwnoise-network", 1
+_FORMAT, _FORMAT_VERSION = "hwnoise-network", 2
 _PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib")
 
 

@@ -14,7 +14,7 @@ from hwnoise.networks.formats.chain import MAX_WEIGHTS
 MAX_BYTES = 2 << 30
 MAX_NODES = 10_000
 _PASSES = 4  # over each weight of an ordinary model
-NOTES_KEY, NOTES_VERSION = "hwnoise", 1
+NOTES_KEY, NOTES_VERSION = "hwnoise", 2
 """The entry of a model's metadata that holds its `Analog` layers and its classes."""
 
 

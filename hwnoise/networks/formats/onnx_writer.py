@@ -50,7 +50,7 @@ def export_onnx(net: Network, path: PathLike, sample_shape: Sequence[int] | None
             nodes.append(helper.make_node(op, [flowing, *arrays], [name], name, **attributes))
             flowing = name
         if isinstance(layer, Analog):
-            analog[flowing] = layer.named_fields()
+            analog[flowing] = layer.named_fields() | {"name": net.names[index]}
     nodes.append(helper.make_node("Identity", [flowing], ["logits"], "logits"))
     x, logits = (
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["sample", *shape])

@@ -1,7 +1,7 @@
 """What every layer can do, and the layers that need no kernel. Batches hold their samples along the first axis."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -10,6 +10,8 @@ from hwnoise.core.arrays import FloatArray, finite_array, whole_number
 from hwnoise.core.errors import InputError
 
 Shape: TypeAlias = tuple[int, ...]
+MAX_SHOTS = 1 << 16
+"""The most readings that a layer averages."""
 
 
 class Gradients(NamedTuple):
@@ -23,6 +25,9 @@ class Layer:
 
     `forward` and `backward` check nothing, and compute in the float type of their batch.
     """
+
+    name: str | None = field(default=None, kw_only=True)
+    """What `analog=`, budgets and reports call it. None: "layer" and its index."""
 
     affine: ClassVar[bool] = False
     """Whether `forward` is a matrix product plus a constant, so that noise passes through it exactly."""
@@ -45,8 +50,14 @@ class Layer:
         """From the gradient at `outputs = forward(inputs)`. `to_inputs=False` lets a first layer skip that part."""
         raise NotImplementedError
 
+    def cost_ns(self, shape: Shape) -> float:
+        """Roughly what one sample of this shape takes on one core."""
+        return 0.5 * math.prod(shape)
+
     def named_fields(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        found = {field.name: getattr(self, field.name) for field in fields(self)}
+        name = found.pop("name")
+        return found if name is None else found | {"name": name}
 
     @property
     def parameters(self) -> dict[str, FloatArray]:
@@ -73,6 +84,10 @@ class Weighted(Layer, abstract=True):
     b: FloatArray | None = None
 
     affine = True
+
+    def cost_ns(self, shape: Shape) -> float:
+        outputs = self.output_shape(shape)
+        return 0.3 * math.prod(shape) + self.w.size * math.prod(outputs[1:]) / 25
 
     def _check_arrays(self, axes: tuple[str, ...]) -> None:
         kind = type(self).__name__
@@ -146,6 +161,8 @@ class Analog(Layer):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shots", whole_number(self.shots, "Analog's shots"))
+        if self.shots > MAX_SHOTS:
+            raise InputError(f"a layer averages {self.shots:,} shots, and the limit is {MAX_SHOTS:,}")
         if self.range is not None:
             ends = finite_array(self.range, "Analog's range", ["end"]).tolist()
             if len(ends) != 2 or not ends[0] < ends[1]:

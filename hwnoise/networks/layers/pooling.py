@@ -1,5 +1,6 @@
 """Pooling of images, which come as (sample, channel, height, width)."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -31,10 +32,7 @@ class Pool(Layer, abstract=True):
 
     def members(self, shape: Shape) -> IntArray:
         """Where each window's neurons lie in a flattened sample, as (place in the window, window)."""
-        (height, width), (channels, rows, columns) = self._window(), self.output_shape(shape)
-        index = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)[:, : rows * height, : columns * width]
-        windows = index.reshape(channels, rows, height, columns, width).transpose(2, 4, 0, 1, 3)
-        return np.ascontiguousarray(windows.reshape(height * width, -1))
+        return _members(self._window(), shape, self.output_shape(shape))
 
     def forward(self, inputs: FloatArray) -> FloatArray:
         outputs = np.empty((len(inputs), *self.output_shape(inputs.shape[1:])), inputs.dtype)
@@ -59,6 +57,14 @@ class MeanPool(Pool):
     """The mean of each window."""
 
     affine = True
+
+
+@functools.lru_cache(32)
+def _members(window: tuple[int, int], shape: Shape, pooled: Shape) -> IntArray:
+    (height, width), (channels, rows, columns) = window, pooled
+    index = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)[:, : rows * height, : columns * width]
+    windows = index.reshape(channels, rows, height, columns, width).transpose(2, 4, 0, 1, 3)
+    return np.ascontiguousarray(windows.reshape(height * width, -1))
 
 
 def _rows(batch: FloatArray) -> FloatArray:

@@ -9,6 +9,8 @@ from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.signal_path import INVERTIBLE
+from hwnoise.core.noise.terms import OwnGain, OwnOffset, SharedGain, SharedOffset
 from hwnoise.networks.layers.base import Dense
 from hwnoise.networks.network import Network, network_of
 
@@ -49,7 +51,8 @@ class WeightStatistics:
         The weights cannot give the last sum. It is taken as N η · `mean_square_activation`; `predict` has it exactly.
         """
         model = noise_of(noise)
-        if model.span or model.width or model.shot or model.drive_noise or model.clip or not model.split_known:
+        supported = model.is_made_of(OwnOffset, SharedOffset, OwnGain, SharedGain, *INVERTIBLE)
+        if model.span or model.width or not (supported and model.split_known):
             raise InputError(
                 "equation 6 holds for the four terms alone, acting on activations as they are: use predict"
             )

@@ -6,14 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.noise.signal_path import AddDark, Clip, Digitize
 from hwnoise.networks.layers.activations import Activation, Expansion, expand_clipped
-from hwnoise.networks.layers.base import Dense, Flatten
+from hwnoise.networks.layers.base import Analog, Dense, Flatten
 from hwnoise.networks.layers.pooling import MaxPool
 from hwnoise.networks.prediction.maxima import pooled_moments
 from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.simulation.projection import MAX_ENTRIES, affine_end, collapse
+from hwnoise.networks.simulation.projection import affine_end, collapse
 from hwnoise.networks.sites.analog_step import AnalogStep
+from hwnoise.networks.sites.noise_moments import MAX_ENTRIES
 
+_DETECTOR = {AddDark, Clip, Digitize}
 MAX_CORRELATED = 256
 """The widest layer whose full covariance is carried. Past it, sampling is far quicker."""
 
@@ -59,13 +62,13 @@ def stages(scenario: Scenario, start: int, *, independent: bool) -> list[Stage]:
             activations.append(through_function(layer.expand))
         elif isinstance(layer, MaxPool) and independent:
             found.append(_through_pool(layer.members(shapes[index])))
-        elif not isinstance(layer, Flatten):
+        elif index in scenario.sites or not isinstance(layer, Flatten | Analog):
             found, activations, independent = found + activations, [], False
             if index in scenario.steps:
                 require_narrow(scenario, stop)
                 found += [through_analog(scenario.steps[index]), *through_detector(scenario.steps[index])]
             elif layer.affine:
-                stop = affine_end(layers, index)
+                stop = affine_end(layers, index, scenario.sites)
                 require_narrow(scenario, stop)
                 if scenario.sizes[index] * scenario.sizes[stop] ** 2 > 2 * MAX_ENTRIES:
                     raise OutOfReachError(f"layer {index}, {layer}, is too large")
@@ -128,17 +131,14 @@ def _outer(rows: FloatArray) -> FloatArray:
 
 def through_analog(step: AnalogStep) -> Stage:
     """Noise that follows the signal takes E[x x'], so it also acts on the noise of earlier layers."""
-    placement, shot, (steady, relative) = step.placement, step.private[2], step.second_moments()
+    shift, (steady, relative, others) = step.placement.shift, step.moments.steady_and_relative()
 
     def stage(state: Gaussian) -> Gaussian:
-        x, earlier = state.mean + placement.shift, state.covariance
+        x, earlier = state.mean + shift, state.covariance
         covariance = earlier + steady + relative * (earlier + _outer(x))
-        if shot.any():
+        if others:  # at the mean of the signal's size, which is exact for shot noise
             positive = expand_clipped(x, np.sqrt(np.maximum(state.variance, 0.0)), 0.0, np.inf).mean
-            _diagonal(covariance)[...] += shot * (2 * positive - x)
-        if step.noise.drive_noise:
-            loadings = step.drive_loadings(state.mean, np.eye(placement.neurons))
-            covariance += loadings.swapaxes(1, 2) @ loadings
+            covariance += step.moments.covariances(np.copysign(2 * positive - x, x) - shift, others)
         return Gaussian(state.mean, covariance)
 
     return stage
@@ -146,11 +146,13 @@ def through_analog(step: AnalogStep) -> Stage:
 
 def through_detector(step: AnalogStep) -> list[Stage]:
     """Quantization as a white error of a twelfth of the squared step, then clipping."""
-    if (ends := step.readable) is None:
+    if step.is_linear:
         return []
+    if (ends := step.readable) is None or not {type(part) for part in step.noise.path.to_reading} <= _DETECTOR:
+        raise OutOfReachError("the detector does more than clip and round")
     if step.placement.shots > 1:
         raise OutOfReachError("the detector clips or rounds each of the readings that are averaged")
-    rounding = step.rounding_variance
+    rounding = step.adc_step**2 / 12
 
     def quantize(state: Gaussian) -> Gaussian:
         return Gaussian(state.mean, state.spread + (rounding if state.spread.ndim == 2 else np.diag(rounding)))

@@ -1,121 +1,145 @@
-"""`predict`: a closed form where there is one, moments where they hold, and sampling where neither will do."""
+"""`predict`: a closed form where there is one, and else moments or sampling, whichever costs less."""
 
 import functools
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
+from hwnoise.core.estimate import Z_95
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.networks.network import Network, network_of
-from hwnoise.networks.outputs import Distribution, Outputs, Reruns, Votes
+from hwnoise.networks.network import Network
+from hwnoise.networks.outputs import Distribution, Outputs, Reruns, Votes, checked_error
 from hwnoise.networks.prediction.moments import OutOfReachError
-from hwnoise.networks.prediction.propagation import Conditional, Propagation, propagation
-from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.simulation.simulating import RERUN_SHOTS, sample, sampled_reruns
-from hwnoise.networks.sites.placement import placed
+from hwnoise.networks.prediction.propagation import Propagation, propagation
+from hwnoise.networks.scenario import Scenario, scenario_of
+from hwnoise.networks.simulation.simulating import Sampling, affordable_shots, sampled_reruns
+from hwnoise.networks.simulation.tally import Tally
+from hwnoise.networks.sites.selection import Noise, Picks
 
-_KEY = 0x9E3779B9  # a prediction is the same at each call
-_ACCURACY_SHOTS = 1 << 19  # over all samples: the standard error is then 0.07 points at most
+_FINE_ERROR, _COARSE_ERROR = 0.0007, 0.0015  # of the accuracy
+_COSTLY_NS = 2000.0  # for one shot: from there, the fine error could take over a second
+_VARIANCE_SHOTS, _VARIANCE_S = 1 << 21, 1.0
 _FEW_REPEATS, _MANY_REPEATS = 256, 1 << 15  # they give each sample's variance to 9%, and to 0.8%
-_PILOT_SAMPLES = 32
-_TOLERANCE, _ACCURACY_TOLERANCE = 0.02, 0.003
-_MANY_SUMMANDS = 42  # as from 128 equally noisy pools with Gaussian weights
+_CLIPPING_SHOTS, _QUICK_S = 1 << 16, 0.05
+_PILOT_SAMPLES, _PILOT_SHOTS = 32, 1 << 18
+_SCOUTED_SAMPLES = 400
+_TOLERANCE = 0.02
 
 
-def predict(net: Network, x: ArrayLike, noise: NoiseModel | Calibration, *, fallback: bool = True) -> Outputs:
-    """The mean, variance and accuracy of the noisy network's outputs. The result's `method` says how they were found.
+def predict(
+    net: Network,
+    x: ArrayLike,
+    noise: Noise | None = None,
+    *,
+    analog: Picks = None,
+    standard_error: float | None = None,
+    fallback: bool = True,
+    progress: bool | None = None,
+) -> Outputs:
+    """The mean, variance and accuracy of the noisy network's outputs. Each is worked out when it is first asked for.
 
-    An approximation whose error is not known to be small is first checked against sampling, on a few samples. If it
-    misses by over 2%, all samples are simulated. `fallback=False` returns the approximation, however poor it is.
+    The accuracy is sampled until its `standard_error` is reached: by default 0.0007, or 0.0015 on a costly network.
+    The result's `method` says how mean and variance were found. An approximation whose error is not known to be small
+    is first checked against sampling, on a few samples. If it misses by over 2%, or would cost more than sampling, all
+    samples are simulated. `fallback=False` returns the approximation, however poor or slow it is.
     """
-    return predicted(scenario_of(net, x, noise), noise, _ACCURACY_SHOTS, fallback=fallback)
+    scenario = scenario_of(net, x, noise, analog)
+    job = scenario.shortened() if fallback else scenario
+    # The work is done later, and must not see what the caller does to x meanwhile.
+    job = job.on(job.inputs.copy()) if np.may_share_memory(job.inputs, scenario.inputs) else job
+    return Prediction(job, standard_error, fallback=fallback, progress=progress)
 
 
-def scenario_of(net: Network, x: ArrayLike, noise: NoiseModel | Calibration) -> Scenario:
-    """Checked, placed, in float64, and with the same random numbers at each call."""
-    inputs, model = network_of(net).checked_inputs(x), noise_of(noise)
-    return Scenario(placed(net, inputs, model).astype(np.float64), inputs, model, _KEY)
+class Prediction(Outputs):
+    def __init__(
+        self, scenario: Scenario, standard_error: float | None, *, fallback: bool = True, progress: bool | None = None
+    ) -> None:
+        self._scenario, self._fallback, self._progress = scenario, fallback, progress
+        self._error = checked_error(standard_error)
+        super().__init__(
+            None, scenario.selection, Reruns(self._variance_under, sampled_reruns(scenario, 1 << 30).votes)
+        )
+        if not fallback:
+            _ = self._way
 
+    @functools.cached_property
+    def _votes(self) -> Votes:
+        """A first round shows how many samples are in doubt, and so how many shots any set of labels needs."""
+        scenario = self._scenario
+        costly = Sampling(scenario, scenario.repeats_for(0.25 / _FINE_ERROR**2)).shot_ns > _COSTLY_NS
+        error = self._error or (_COARSE_ERROR if costly else _FINE_ERROR)
 
-def predicted(scenario: Scenario, noise: NoiseModel | Calibration, shots: int, *, fallback: bool = True) -> Outputs:
-    """Whatever must be sampled takes about `shots` draws over all samples."""
-    model = scenario.noise
-    clips = scenario.detector_acts()
-    try:
-        way = propagation(scenario, clips=clips)
-    except OutOfReachError as error:
-        if fallback:
-            return _sampled(scenario, noise, shots)
-        raise InputError(f"moments cannot be carried through this network, since {error}: allow fallback") from None
-    pilot = _Pilot(scenario, clips, shots)
-    if fallback and not way.trusted and not pilot.confirms_moments():
-        return _sampled(scenario, noise, shots)
+        def shots_needed(votes: Votes) -> float:
+            worst = votes.standard_error(votes.shares.max(axis=1).clip(0.5))
+            return votes.shots * len(votes.shares) * (worst / error) ** 2
 
-    @functools.cache
-    def sums_are_gaussian() -> bool:
-        if not (isinstance(way, Conditional) and way.shallow):
-            return False
-        return not fallback or (way.trusted and way.summands() >= _MANY_SUMMANDS) or pilot.confirms_votes()
+        shots = 6 / (Z_95 * error)  # enough to notice that many errors, where there are no others
+        if len(scenario.inputs) > 4 * _SCOUTED_SAMPLES:  # then each further round would be costly in itself
+            shots = max(shots, 1.2 * shots_needed(Sampling(scenario.thinned(_SCOUTED_SAMPLES), 8).run().votes()))
+        tally = Tally(len(scenario.inputs), scenario.sizes[-1])
+        while True:
+            repeats = max(1, scenario.repeats_for(shots) - tally.repeats)
+            votes = Sampling(scenario, repeats).run(tally, progress=self._progress).votes()
+            if (needed := shots_needed(votes)) <= votes.shots * len(scenario.inputs):
+                return votes
+            shots = 1.03 * needed
 
-    def votes(model: NoiseModel, draws: int, *, aligned: bool) -> Votes:
-        other = scenario.under(model)
-        if sums_are_gaussian() and isinstance(other_way := propagation(other, clips=clips), Conditional):
-            return other_way.votes(draws)
-        return sample(other, scenario.repeats_for(draws), aligned=aligned, in_output_space=True).votes()
+    @functools.cached_property
+    def _repeats(self) -> int:
+        """For a variance that must be sampled."""
+        scenario, samples = self._scenario, len(self._scenario.inputs)
+        wanted = min(max(_VARIANCE_SHOTS, _FEW_REPEATS * samples), _MANY_REPEATS * samples)
+        return max(8, scenario.repeats_for(affordable_shots(scenario, wanted, _VARIANCE_S)))
 
-    def variance(model: NoiseModel) -> FloatArray:
+    @functools.cached_property
+    def _way(self) -> Propagation | None:
+        """None where the mean and the variance are sampled."""
+        scenario = self._scenario
         try:
-            return propagation(scenario.under(model), clips=clips).moments()[1]
-        except OutOfReachError:
-            return _sampled(scenario.under(model), model, shots).variance
-
-    mean, spread, clipped = way.moments()
-    if clips or (len(scenario.steps) > 1 and (model.span or model.clip)):
-        clipped = sample(scenario, scenario.repeats_for(RERUN_SHOTS)).clipped
-    own_votes = functools.cache(lambda: votes(model, shots, aligned=False))
-    distribution = Distribution(mean, spread, own_votes, "exact" if way.exact else "moments", clipped)
-    return Outputs(distribution, noise, Reruns(variance, lambda other: votes(other, RERUN_SHOTS, aligned=True)))
-
-
-def _sampled(scenario: Scenario, noise: NoiseModel | Calibration, shots: int) -> Outputs:
-    for_variance = min(max(scenario.repeats_for(4 * shots), _FEW_REPEATS * shots // _ACCURACY_SHOTS), _MANY_REPEATS)
-    repeats = max(scenario.repeats_for(shots), for_variance)
-    return Outputs(sample(scenario, repeats), noise, sampled_reruns(scenario, repeats))
-
-
-class _Pilot:
-    """Compares an approximation with sampling, on a few of the samples."""
-
-    def __init__(self, scenario: Scenario, clips: bool, shots: int) -> None:
-        self._whole, self._clips, self._shots = scenario, clips, shots
+            way = propagation(scenario, clips=scenario.detector_acts)
+        except OutOfReachError as error:
+            if self._fallback:
+                return None
+            raise InputError(f"moments cannot be carried through this network, since {error}: allow fallback") from None
+        if way.closed_form or not self._fallback:
+            return way
+        sampling, samples = Sampling(scenario, max(self._repeats, _FEW_REPEATS * way.trusted)), len(scenario.inputs)
+        moments_s = 1e-9 * (samples * way.sample_ns + (0 if way.trusted else _PILOT_SHOTS * sampling.shot_ns))
+        quicker = moments_s < max(sampling.seconds, _VARIANCE_S)
+        return way if quicker and (way.trusted or _confirmed(scenario)) else None
 
     @functools.cached_property
-    def _way(self) -> Propagation:
-        return propagation(self._whole.thinned(_PILOT_SAMPLES), clips=self._clips)
+    def _distribution(self) -> Distribution:
+        scenario, way = self._scenario, self._way
+        if way is None:
+            return Sampling(scenario, self._repeats).run(progress=self._progress)
+        mean, variance, clipped = way.moments()
+        later = [step for index, step in scenario.steps.items() if index > scenario.first]
+        if scenario.detector_acts or any(step.placement.range or not step.is_linear for step in later):
+            shots = affordable_shots(scenario, _CLIPPING_SHOTS, _QUICK_S)
+            clipped = Sampling(scenario, scenario.repeats_for(shots)).run().clipped
+        return Distribution(mean, variance, lambda: self._votes, "exact" if way.exact else "moments", clipped)
 
-    @functools.cached_property
-    def _truth(self) -> Distribution:
-        return sample(self._way.scenario, self._shots_each)
+    def _variance_under(self, models: Mapping[str, NoiseModel]) -> FloatArray:
+        other = self._scenario.under(models)
+        if self._way is not None:
+            with suppress(OutOfReachError):
+                return propagation(other, clips=self._scenario.detector_acts).moments()[1]
+        return Sampling(other, self._repeats, aligned=True).run().known_variance()
 
-    @property
-    def _shots_each(self) -> int:
-        return self._way.scenario.repeats_for(self._shots // 2)
 
-    def confirms_moments(self) -> bool:
-        """Whether the rms errors of the variance, and of the mean in deviations, are within the tolerance."""
-        mean, variance, _ = self._way.moments()
-        truth = self._truth.known_variance()
-        # An output that hardly varies would be judged by its rounding and its rarest events.
-        scale = np.maximum(truth, variance) + 1e-3 * truth.mean() + (1e-12 * mean) ** 2 + 1e-300
-        variance_error = np.mean(((variance - truth) / scale) ** 2) - 2 / self._shots_each
-        mean_error = np.mean((mean - self._truth.mean) ** 2 / scale) - 1 / self._shots_each
-        return bool(max(variance_error, mean_error) < _TOLERANCE**2)
-
-    def confirms_votes(self) -> bool:
-        assert isinstance(self._way, Conditional)
-        truth = self._truth.votes().shares
-        errors = self._way.votes(self._shots).shares - truth
-        return bool(abs(np.take_along_axis(errors, truth.argmax(axis=1)[:, None], 1).mean()) < _ACCURACY_TOLERANCE)
+def _confirmed(whole: Scenario) -> bool:
+    """Whether, on a few samples, the rms errors of the variance and of the mean in deviations are within tolerance."""
+    scenario = whole.thinned(_PILOT_SAMPLES)
+    mean, variance, _ = propagation(scenario, clips=whole.detector_acts).moments()
+    sampled = Sampling(scenario, scenario.repeats_for(_PILOT_SHOTS)).run()
+    truth = sampled.known_variance()
+    # An output that hardly varies would be judged by its rounding and its rarest events.
+    scale = np.maximum(truth, variance) + 1e-3 * truth.mean() + (1e-12 * mean) ** 2 + 1e-300
+    variance_error = np.mean(((variance - truth) / scale) ** 2) - 2 / sampled.repeats
+    mean_error = np.mean((mean - sampled.mean) ** 2 / scale) - 1 / sampled.repeats
+    return bool(max(variance_error, mean_error) < _TOLERANCE**2)

@@ -8,15 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.calibration import Calibration
-from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
-from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import Distribution, Outputs
-from hwnoise.networks.prediction.predicting import predict
+from hwnoise.networks.prediction.predicting import Prediction
+from hwnoise.networks.scenario import SAME_DRAWS, Scenario
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.placement import Placement
+from hwnoise.networks.sites.selection import Selection
 
 _COMPARED_VALUES = 1 << 21
 _SAMPLED_VALUES = 1 << 17
@@ -71,6 +70,7 @@ class LayerRun:
     """One analog layer, judged by what was asked of it in each shot. So no earlier layer's error counts against it."""
 
     index: int
+    name: str
     recording: Recording
     """The raw readings, in the order of time."""
     readings: FloatArray
@@ -114,7 +114,7 @@ class LayerRun:
         return True
 
     def __repr__(self) -> str:
-        return f"LayerRun(layer {self.index}: rms error {self.measured.rms:.3g}, predicted {self.predicted.rms:.3g})"
+        return f"LayerRun({self.name}: rms error {self.measured.rms:.3g}, predicted {self.predicted.rms:.3g})"
 
 
 class Run(Outputs):
@@ -123,20 +123,21 @@ class Run(Outputs):
     def __init__(
         self,
         distribution: Distribution,
-        network: Network,
+        selection: Selection,
         inputs: FloatArray,
-        calibration: NoiseModel | Calibration,
         layers: list[LayerRun],
         repeats: int,
     ) -> None:
-        super().__init__(replace(distribution, method="measured"))
-        self.network, self.inputs, self.calibration = network, inputs, calibration
+        super().__init__(replace(distribution, method="measured"), selection)
+        self._selection, self.network, self.inputs = selection, selection.net, inputs
+        self.calibration = next(iter(selection.hardware.values()))
+        """Of the first site."""
         self.layers, self.repeats = tuple(layers), repeats
 
     @functools.cached_property
     def predicted(self) -> Outputs:
         """`predict` for the same samples and the same placement."""
-        return predict(self.network, self.inputs, self.calibration)
+        return Prediction(Scenario(self._selection, self.inputs, SAME_DRAWS).shortened(), None)
 
     def report(self, path: PathLike, labels: ArrayLike | None = None, *, targets: ArrayLike | None = None) -> None:
         """Write one HTML page with measured beside predicted. `targets` are the wanted outputs of a regression."""

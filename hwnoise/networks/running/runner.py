@@ -1,8 +1,9 @@
 """`run`: each analog layer goes through the device, one layer after the other."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple, overload
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,31 +17,36 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.core.progress import progress_bar
 from hwnoise.io.atomic import PathLike
+from hwnoise.networks.execute import execute
 from hwnoise.networks.models.reservoir import EchoStateNetwork
 from hwnoise.networks.models.reservoir.forecast import Forecast, as_series
-from hwnoise.networks.network import Network, forward, network_of, widest
-from hwnoise.networks.outputs import Tally
+from hwnoise.networks.network import Network, network_of, widest
 from hwnoise.networks.running.reservoir import DeviceReservoir
 from hwnoise.networks.running.results import LayerRun, Run
 from hwnoise.networks.running.storing import LayerRecorder, discard, layer_files
 from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.sites.averaging import sources
+from hwnoise.networks.simulation.tally import Tally
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.placement import placed
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
+from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
 
 _TIMED_PATTERNS = 64
 _SLIGHT_DRIFT = 0.05  # of a source's variance; up to it, holding each pattern is worth the time that it saves
+
+Devices: TypeAlias = Device | Mapping[Any, Device]
+"""One device for all sites, or one for each key of a dictionary of calibrations."""
 
 
 @overload
 def run(
     net: Network,
     x: ArrayLike,
-    device: Device,
-    calibration: NoiseModel | Calibration,
+    device: Devices,
+    calibration: Noise,
     repeats: int = ...,
     *,
+    analog: Picks = ...,
     out: PathLike | None = ...,
     resume: bool = ...,
     overwrite: bool = ...,
@@ -59,10 +65,11 @@ def run(
 def run(
     net: Network | EchoStateNetwork,
     x: ArrayLike,
-    device: Device,
-    calibration: NoiseModel | Calibration,
+    device: Devices,
+    calibration: Noise,
     repeats: int = 10,
     *,
+    analog: Picks = None,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -76,32 +83,37 @@ def run(
     if isinstance(net, EchoStateNetwork):
         if out is not None or resume:
             raise InputError("a reservoir's drives depend on its readings, so its run cannot be stored or resumed")
+        if analog is not None or isinstance(device, Mapping) or isinstance(calibration, Mapping):
+            raise InputError("a reservoir has one site, so it takes one device and one calibration, and no analog")
         rows = len(as_series(x, "x", net.inputs)) * whole_number(repeats, "repeats")
         with progress_bar("steps", rows, progress) as advance:
             return DeviceReservoir(net, device, calibration, advance=advance).open_loop(x, repeats=repeats)
-    job = _Job(net, x, device, calibration, repeats)
+    job = _Job(net, x, device, calibration, repeats, analog)
     files = layer_files(out, list(job.steps), resume=resume, overwrite=overwrite)
-    snapshot = device.snapshot()
-    require_same_conditions(snapshot, calibration)
+    for index, step in job.steps.items():
+        require_same_conditions(step.device.snapshot(), job.selection.sites[index].hardware)
     if overwrite:
         discard(list(files.values())[1:])
 
     layers, asked, tally = [], job.activations, Tally(len(job.inputs), math.prod(job.shapes[-1]))
     with progress_bar("patterns", sum(layer.patterns for layer in job.plans()), progress) as advance:
-        recorder = LayerRecorder(device, snapshot, advance, resume=resume, overwrite=overwrite)
+        devices = {id(step.device): step.device for step in job.steps.values()}
+        recorders = {
+            key: LayerRecorder(each, advance, resume=resume, overwrite=overwrite) for key, each in devices.items()
+        }
         for index, step in job.steps.items():
+            recorder = recorders[id(step.device)]
             drive, beyond = _drives(step, asked)
             drive = job.in_passes(drive, step.placement.tiles)
             recording = recorder.record(drive, step.readings_for(job.repeats_of(index)), files.get(index))
             readings = job.by_sample(recording.readings)
             following, clipped = job.onwards(index, readings, tally)
             share = beyond / asked.size + clipped / (len(job.inputs) * job.repeats * step.placement.neurons)
-            layers.append(LayerRun(index, recording, readings, step, asked, share))
+            layers.append(LayerRun(index, job.selection.sites[index].name, recording, readings, step, asked, share))
             asked = following
     sizes = [layer.step.placement.neurons for layer in layers]
     distribution = tally.distribution(float(np.average([layer.clipped for layer in layers], weights=sizes)))
-    model = calibration if isinstance(calibration, Calibration) else job.noise
-    return Run(distribution, job.network, job.inputs, model, layers, job.repeats)
+    return Run(distribution, job.selection, job.inputs, layers, job.repeats)
 
 
 @dataclass(frozen=True)
@@ -109,6 +121,7 @@ class LayerPlan:
     """What a run will ask of the device for one analog layer."""
 
     index: int
+    name: str
     neurons: int
     tiles: int
     patterns: int
@@ -121,10 +134,10 @@ class LayerPlan:
 
 
 def plan_run(
-    net: Network, x: ArrayLike, device: Device, calibration: NoiseModel | Calibration, repeats: int = 10
+    net: Network, x: ArrayLike, device: Devices, calibration: Noise, repeats: int = 10, *, analog: Picks = None
 ) -> list[LayerPlan]:
     """What `run` would do. The device need not be open, and is not touched."""
-    job = _Job(net, x, device, calibration, repeats)
+    job = _Job(net, x, device, calibration, repeats, analog)
     plans, asked, previous = [], job.activations, min(job.steps)
     for (index, step), size in zip(job.steps.items(), job.plans(), strict=True):
         if index > previous:
@@ -132,14 +145,23 @@ def plan_run(
             asked, previous = asked.reshape(len(asked), -1), index
         drive, beyond = _drives(step, asked)
         duration_s = None
-        if isinstance(device, Paced):
+        if isinstance(step.device, Paced):
             some = drive[:_TIMED_PATTERNS]
             duration_s = (
-                device.duration_s(Plan(patterns=some, repeats=max(size.repeats, 2))) * size.patterns / len(some)
+                step.device.duration_s(Plan(patterns=some, repeats=max(size.repeats, 2))) * size.patterns / len(some)
             )
         placement = step.placement
         plans.append(
-            LayerPlan(index, placement.neurons, placement.tiles, *size, drive, beyond / asked.size, duration_s)
+            LayerPlan(
+                index,
+                job.selection.sites[index].name,
+                placement.neurons,
+                placement.tiles,
+                *size,
+                drive,
+                beyond / asked.size,
+                duration_s,
+            )
         )
     return plans
 
@@ -153,31 +175,35 @@ class _Job:
     """The placed network, and what reaches its first analog layer."""
 
     def __init__(
-        self, net: Network, x: ArrayLike, device: Device, calibration: NoiseModel | Calibration, repeats: int
+        self, net: Network, x: ArrayLike, device: Devices, calibration: Noise, repeats: int, analog: Picks
     ) -> None:
         self.inputs, self.repeats = network_of(net).checked_inputs(x), whole_number(repeats, "repeats")
-        self.noise = noise = model_for(device, calibration)
+        selection = select(net, calibration, analog)
+        devices, net = _by_site(device, calibration, selection), selection.net
+        models = {index: model_for(devices[index], site.hardware) for index, site in selection.sites.items()}
         # Held for all its repeats, a drifting tile would hardly vary, and would share nothing with the next tile.
-        drifts = any(drift and drift.slow_fraction > _SLIGHT_DRIFT for drift in sources(noise).values())
-        self._passes = self.repeats if drifts else 1
+        drifts = (term.drift.slow_fraction for model in models.values() for term in model.terms if term.drift)
+        self._passes = self.repeats if max(drifts, default=0) > _SLIGHT_DRIFT else 1
         self.shapes = net.shapes(self.inputs.shape[1:])
-        # The layers before the first analog one are computed once, for the placement and for the run.
-        self._first = first = min(net.analog, default=0)
-        head, reached = net.astype(self.inputs.dtype).layers[:first], self.inputs
-        if head:
-            parts = map_blocks(
-                lambda block: forward(head, reached[block]), len(reached), widest(self.shapes[: first + 1])
-            )
-            reached = np.concatenate(parts)
-        tail = placed(Network(net.layers[first:]), reached, noise)
-        self.network = Network(net.layers[:first] + tail.layers)
-        self._dtype = Scenario(tail, reached, noise, 0).sampling_type()
-        self._layers = net.layers[:first] + tail.astype(self._dtype).layers
+        # The layers before the first site are computed once, for the placement and for the run.
+        self._first = first = min(models)
+        reached = Network(net.layers[:first])(self.inputs) if first else self.inputs
+        sites = {index - first: Site(selection.sites[index].name, model) for index, model in models.items()}
+        tail = placed(replace(selection, net=Network(net.layers[first:]), sites=sites), reached)
+        self.network = Network(net.layers[:first] + tail.net.layers)
+        # A typed model gets the device's span, and a calibration keeps its uncertainty.
+        known = {
+            i: site if isinstance(site.hardware, Calibration) else sites[i - first]
+            for i, site in selection.sites.items()
+        }
+        self.selection = replace(selection, net=self.network, sites=known)
+        self._dtype = Scenario(tail, reached, 0).sampling_type
+        self._layers = net.layers[:first] + tail.net.astype(self._dtype, copy=False).layers
         self.activations = finite_array(reached, "the first analog layer's input")
         self.activations = self.activations.reshape(len(reached), -1).astype(self._dtype, copy=False)
         self.steps = {
-            index: DeviceStep(layer, math.prod(self.shapes[index]), noise, device)
-            for index, layer in self.network.analog.items()
+            index: DeviceStep(self.network.analog[index], math.prod(self.shapes[index]), model, devices[index])
+            for index, model in models.items()
         }
 
     def repeats_of(self, index: int) -> int:
@@ -213,7 +239,7 @@ class _Job:
 
         def convert(block: slice) -> int:
             batch, clipped = step.activations(readings[block.start * each : block.stop * each], self._dtype)
-            batch = forward(self._layers[index + 1 : stop], batch.reshape(len(batch), *self.shapes[index]))
+            batch = execute(self._layers, batch.reshape(len(batch), *self.shapes[index]), index + 1, stop)
             shots = batch.reshape(-1, repeats, following.shape[2])
             if last:
                 tally.add(block, shots)
@@ -223,6 +249,14 @@ class _Job:
 
         clipped = sum(map_blocks(convert, samples, repeats * widest(self.shapes[index : stop + 1])))
         return following.reshape(-1, following.shape[2]), clipped
+
+
+def _by_site(device: Devices, calibration: Noise, selection: Selection) -> dict[int, Device]:
+    if not isinstance(device, Mapping):
+        return dict.fromkeys(selection.sites, device)
+    if not isinstance(calibration, Mapping) or set(calibration) != set(device):
+        raise InputError("a dictionary of devices needs a dictionary of calibrations with the same keys")
+    return {index: device[key] for index, key in selection.keys.items()}
 
 
 def _drives(step: DeviceStep, asked: FloatArray) -> tuple[FloatArray, int]:

@@ -1,5 +1,6 @@
 """Measures each layer of a run through the recorder, with one progress bar over all of them."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import cast
@@ -7,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.device import Device, Paced, Seekable, Snapshot, Timed
+from hwnoise.core.device import Device, Paced, Seekable, Timed
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.core.plan import Plan
 from hwnoise.core.recording import Recording
@@ -49,12 +50,10 @@ def discard(files: list[Path]) -> None:
 class LayerRecorder:
     """Stands before the device for the recorder, which counts its shots and its progress from each layer's start."""
 
-    def __init__(
-        self, device: Device, snapshot: Snapshot, advance: Callable[[int], None], *, resume: bool, overwrite: bool
-    ) -> None:
+    def __init__(self, device: Device, advance: Callable[[int], None], *, resume: bool, overwrite: bool) -> None:
         self._device, self._advance, self._resume, self._overwrite = device, advance, resume, overwrite
         self.channels, self.drives, self.simultaneous = device.channels, device.drives, device.simultaneous
-        self.snapshot = lambda: snapshot
+        self.snapshot = functools.cache(device.snapshot)
         self._shots_before = self._repeats = 0
 
     def record(self, drive: FloatArray, repeats: int, out: Path | None) -> Recording:

@@ -1,7 +1,7 @@
 """Linear layers as one matrix, and the noise of an analog layer as that matrix passes it on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +9,17 @@ from numba import njit
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.blocks import cut
-from hwnoise.networks.layers.base import Dense, Layer, Shape
-from hwnoise.networks.network import forward, widest
+from hwnoise.core.noise.terms import OwnGain, SharedGain
+from hwnoise.networks.execute import backpropagate, execute
+from hwnoise.networks.layers.base import Analog, Dense, Layer, Shape
+from hwnoise.networks.network import widest
 from hwnoise.networks.sites.analog_step import AnalogStep
 
-MAX_ENTRIES = 1 << 24
-"""Of any matrix that is built here."""
 
-
-def affine_end(layers: Sequence[Layer], start: int) -> int:
-    """The index of the first layer from `start` on that is not affine."""
-    return next((index for index in range(start, len(layers)) if not layers[index].affine), len(layers))
+def affine_end(layers: Sequence[Layer], start: int, sites: Container[int]) -> int:
+    """The index of the first layer from `start` on that is one of the `sites`, or is not affine."""
+    bends = (i for i in range(start, len(layers)) if i in sites or not (layers[i].affine or type(layers[i]) is Analog))
+    return next(bends, len(layers))
 
 
 def collapse(layers: Sequence[Layer], shapes: Sequence[Shape], start: int, stop: int) -> Dense:
@@ -28,13 +28,12 @@ def collapse(layers: Sequence[Layer], shapes: Sequence[Shape], start: int, stop:
     matrix = np.empty((math.prod(shapes[start]), outputs))
     for block in cut(outputs, widest(shapes[start : stop + 1])):
         rows = block.stop - block.start
-        gradient: FloatArray = np.eye(rows, outputs, block.start).reshape(rows, *shapes[stop])
-        for index in reversed(range(start, stop)):
-            found = layers[index].backward(np.zeros((rows, *shapes[index])), gradient, gradient).inputs
-            assert found is not None
-            gradient = found
-        matrix[:, block] = gradient.reshape(rows, -1).T
-    return Dense(matrix, forward(layers[start:stop], np.zeros((1, *shapes[start]))).ravel())
+        values = [np.zeros((rows, *shape)) for shape in shapes[start : stop + 1]]
+        gradient: FloatArray | None = np.eye(rows, outputs, block.start).reshape(rows, *shapes[stop])
+        for _, found in backpropagate(layers[start:stop], values, np.asarray(gradient)):
+            gradient = found.inputs
+        matrix[:, block] = np.reshape(np.asarray(gradient), (rows, -1)).T
+    return Dense(matrix, execute(layers, np.zeros((1, *shapes[start])), start, stop).ravel())
 
 
 class Mixture(NamedTuple):
@@ -54,40 +53,45 @@ class Mixture(NamedTuple):
 class Projection:
     """The noise of `step` in the outputs of `readout`, for each pair in the lower triangle or only on the diagonal.
 
-    It is exact but for drive noise, which enters to first order, and for the detector's clipping and quantization.
+    It is as exact as the terms' moments are, and leaves out the detector's clipping and quantization.
     """
 
     def __init__(self, step: AnalogStep, readout: Dense, dtype: type[np.floating], *, diagonal: bool = False) -> None:
-        self.step, self._matrix, self._diagonal = step, readout.w, diagonal
+        self._moments, self._shift, self._matrix, self._diagonal = (
+            step.moments,
+            step.placement.shift,
+            readout.w,
+            diagonal,
+        )
         self._readout = readout.with_parameters(*(array.astype(dtype) for array in readout.parameters.values()))
         self.outputs = outputs = readout.w.shape[1]
         self.pairs = rows, columns = (np.arange(outputs),) * 2 if diagonal else np.tril_indices(outputs)
         products = np.take(readout.w, rows, 1) * np.take(readout.w, columns, 1)
-        additive, multiplicative, shot = step.private
-        tiled = self._by_tile(readout.w)
-        self._constant = additive @ products + self._paired(step.offset_deviation * tiled.sum(axis=1)[None])
-        for follows_signal, mixing in step.structure:
-            if not follows_signal:
-                self._constant += self._paired((mixing.T @ readout.w)[None])
-        self._tiled = tiled.astype(dtype) if step.gain_deviation else None
-        self._shot = (shot[:, None] * products).astype(dtype) if shot.any() else None
-        self._growing = (
-            self._by_tile(multiplicative[:, None] * products).astype(dtype) if multiplicative.any() else None
-        )
-        mixed = step.noise.drive_noise or any(follows_signal for follows_signal, _ in step.structure)
-        self.values_per_sample = max(len(tiled) * len(rows), tiled.size if mixed else len(products))
-        if step.noise.drive_noise:
-            self.values_per_sample = max(self.values_per_sample, step.placement.channels * outputs)
-
-    def _by_tile(self, values: FloatArray) -> FloatArray:
-        """(neuron, column) as (tile, channel, column), with zeros for idle channels."""
-        tiles = self.step.placement.tiles
-        if tiles > 1 and (idle := -len(values) % self.step.placement.channels):
-            values = np.pad(values, ((0, idle), (0, 0)))
-        return values.reshape(tiles, -1, values.shape[1])
+        moments, tiled = step.moments, step.moments.by_tile(readout.w)
+        self._constant, self._products = np.zeros((1, len(rows))), products.astype(dtype)
+        self._gain, self._tiled, self._growing = None, tiled.astype(dtype), None
+        self._own, self._shared = [], []
+        for term in moments.terms:
+            if type(term) is SharedGain:
+                self._gain = term
+            elif term.power == 0 and moments.correlates(term):
+                self._constant += self._paired(moments.loadings(term, moments.unit_signal, readout.w))
+            elif moments.correlates(term):
+                self._shared.append(term)
+            elif term.power is None:
+                self._own.append((term, self._products))
+            elif term.power == 0:
+                self._constant += moments.variance(moments.unit_signal, [term]) @ products
+            else:
+                weighted = moments.variance(moments.unit_signal, [term]).T * products
+                if type(term) is OwnGain:
+                    self._growing = moments.by_tile(weighted / (1 + moments.gain_deviation**2)).astype(dtype)
+                else:
+                    self._own.append((term, weighted.astype(dtype)))
+        self.values_per_sample = max(len(tiled) * len(rows), tiled.size if self._shared else len(products))
 
     def _per_tile(self, values: FloatArray, weights: FloatArray) -> FloatArray:
-        return (self._by_tile(values.T).swapaxes(1, 2) @ weights).swapaxes(0, 1)
+        return (self._moments.by_tile(values.T).swapaxes(1, 2) @ weights).swapaxes(0, 1)
 
     def _paired(self, loadings: FloatArray) -> FloatArray:
         """The covariance (sample, pair) that independent unit sources give through (sample, source, output)."""
@@ -97,28 +101,25 @@ class Projection:
 
     def mixture(self, activations: FloatArray) -> Mixture:
         """For activations (sample, neuron) that are within range."""
-        step = self.step
-        x = activations + step.placement.shift if step.placement.shift else activations
-        steady = self._constant if self._shot is None else self._constant + np.abs(x) @ self._shot
-        for follows_signal, mixing in step.structure:
-            if follows_signal:
-                loadings = mixing.T @ (x.T[:, :, None] * self._matrix[:, None]).reshape(x.shape[1], -1)
-                steady = steady + self._paired(loadings.reshape(-1, len(x), self.outputs).swapaxes(0, 1))
-        if step.noise.drive_noise:
-            steady = steady + self._paired(step.drive_loadings(activations, self._matrix))
+        x, steady = activations + self._shift if self._shift else activations, self._constant
+        for term, weights in self._own:
+            sizes = self._moments.variance(activations, [term]) if term.power is None else np.abs(x) ** term.power
+            steady = steady + sizes @ weights
+        for term in self._shared:
+            steady = steady + self._paired(self._moments.loadings(term, activations, self._matrix))
         return Mixture(
             self._readout.forward(activations),
-            None if self._tiled is None else self._per_tile(x, self._tiled),
+            None if self._gain is None else self._per_tile(x, self._tiled),
             steady,
             None if self._growing is None else self._per_tile(x * x, self._growing),
         )
 
     def covariance(self, mixture: Mixture) -> FloatArray:
         """(sample, pair), over all gains."""
-        gain_variance = self.step.gain_deviation**2
+        gain_variance = self._moments.gain_deviation**2
         total = mixture.steady + np.zeros((len(mixture.mean), 1))
-        if mixture.signals is not None:
-            total += gain_variance * self._paired(mixture.signals)
+        if mixture.signals is not None and self._gain is not None:
+            total += gain_variance * self._paired(self._moments.in_time(self._gain, mixture.signals[:, :, None]))
         if mixture.growing is not None:
             total += (1 + gain_variance) * mixture.growing.sum(axis=1)
         return total

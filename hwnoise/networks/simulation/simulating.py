@@ -1,107 +1,131 @@
 """Monte Carlo, in blocks that fit the cache: memory grows with neither the repeats nor the width times the samples."""
 
+import functools
 import math
+from collections.abc import Callable, Mapping
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, Seed, whole_number
 from hwnoise.core.blocks import cut, map_blocks
-from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.progress import Advance, progress_bar
 from hwnoise.emulator.sampling.streams import new_key
-from hwnoise.networks.layers.pooling import MaxPool
-from hwnoise.networks.network import Network, network_of
-from hwnoise.networks.outputs import Distribution, Outputs, Reruns, Tally
-from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.simulation.first_site import EveryNeuron, Maxima, OutputSpace, Route
-from hwnoise.networks.simulation.projection import MAX_ENTRIES, affine_end, collapse
-from hwnoise.networks.sites.placement import placed
+from hwnoise.networks.execute import execute
+from hwnoise.networks.network import Network
+from hwnoise.networks.outputs import Distribution, Outputs, Reruns, Votes
+from hwnoise.networks.scenario import Scenario, scenario_of
+from hwnoise.networks.simulation.first_site import EveryNeuron, Route, quickest_route
+from hwnoise.networks.simulation.tally import Tally
+from hwnoise.networks.sites.selection import Noise, Picks
 
-RERUN_SHOTS = 1 << 16
-"""Over all samples. Few will do, since reruns share their random numbers and only their differences count."""
-_DRAW_COST = 40  # a Gaussian takes about as long as this many multiplications in a matrix product
+_RERUN_SHOTS, _RERUN_S = 1 << 16, 0.05  # few will do, since reruns share their draws and only differences count
+_FEWEST_SHOTS = 1 << 12
+_PATIENCE_S = 3.0  # of one core: longer jobs show their progress
 
 
 def simulate(
-    net: Network, x: ArrayLike, noise: NoiseModel | Calibration, repeats: int = 100, *, rng: Seed = None
+    net: Network,
+    x: ArrayLike,
+    noise: Noise | None = None,
+    repeats: int = 100,
+    *,
+    analog: Picks = None,
+    rng: Seed = None,
+    progress: bool | None = None,
 ) -> Outputs:
     """Pass each sample of `x` through the noisy network `repeats` times.
 
     One seed gives the same numbers on any number of threads.
     """
-    inputs, repeats, model = network_of(net).checked_inputs(x), whole_number(repeats, "repeats"), noise_of(noise)
-    scenario = Scenario(placed(net, inputs, model), inputs, model, new_key(rng))
-    return Outputs(sample(scenario, repeats), noise, sampled_reruns(scenario, repeats))
+    repeats, scenario = whole_number(repeats, "repeats"), scenario_of(net, x, noise, analog, new_key(rng))
+    found = Sampling(scenario, repeats).run(progress=progress)
+    return Outputs(found, scenario.selection, sampled_reruns(scenario, repeats))
 
 
 def sampled_reruns(scenario: Scenario, repeats: int) -> Reruns:
-    few = min(repeats, math.ceil(RERUN_SHOTS / len(scenario.inputs)))
+    shortened = functools.cache(scenario.shortened)
+
+    @functools.cache
+    def size() -> tuple[int, int]:
+        """Every how many samples are taken, and how often."""
+        shots, samples = affordable_shots(scenario, _RERUN_SHOTS, _RERUN_S), len(scenario.inputs)
+        return max(1, samples // shots), min(repeats, math.ceil(shots / samples))
+
+    def votes(models: Mapping[str, NoiseModel]) -> Votes:
+        (step, few), job = size(), shortened()
+        found = Sampling(job.on(job.inputs[::step]).under(models), few, aligned=True).run().votes()
+        return found._replace(samples=slice(None, None, step))
+
     return Reruns(
-        variance=lambda model: sample(scenario.under(model), repeats, aligned=True).known_variance(),
-        votes=lambda model: sample(scenario.under(model), few, aligned=True).votes(),
+        lambda models: Sampling(shortened().under(models), repeats, aligned=True).run().known_variance(), votes
     )
 
 
-def sample(scenario: Scenario, repeats: int, *, aligned: bool = False, in_output_space: bool = False) -> Distribution:
-    """`aligned` keeps the draws in step between models. `in_output_space` takes that route also where it is slower."""
-    dtype = scenario.sampling_type()
-    scenario = Scenario(scenario.net.astype(dtype), scenario.inputs, scenario.noise, scenario.key)
-    layers, outputs = scenario.net.layers, scenario.sizes[-1]
-    every_neuron = EveryNeuron(scenario.step, scenario.first + 1)
-    fastest = _shortcut(scenario, repeats, dtype, aligned, in_output_space) or every_neuron
-    tally = Tally(len(scenario.inputs), outputs)
-
-    def width(route: Route) -> int:
-        return max(route.values_per_shot, *scenario.sizes[route.resume :])
-
-    def run(block: slice) -> int:
-        activations, clipped = scenario.activations(block, dtype)
-        clipped *= repeats
-        route = fastest if fastest is every_neuron or not scenario.step.may_clip(activations) else every_neuron
-        draw, values = route.prepare(activations), width(route)
-        for chunk in cut(repeats, values):
-            count = chunk.stop - chunk.start
-            shots: FloatArray = np.empty((len(activations), count, outputs), dtype)
-            # Where the repeats need several chunks, each part is one sample, so its shots still run on without a gap.
-            for part in cut(len(activations), repeats * values):
-                first_shot = (block.start + part.start) * repeats + chunk.start
-                batch, beyond = draw(part, first_shot, count)
-                clipped += beyond
-                batch = batch.reshape(len(batch), *scenario.shapes[route.resume])
-                for index in range(route.resume, len(layers)):
-                    if index in scenario.steps:
-                        batch, _, beyond = scenario.steps[index].forward(batch, first_shot)
-                        clipped += beyond
-                    else:
-                        batch = layers[index].forward(batch)
-                shots[part] = batch.reshape(-1, count, outputs)
-            tally.add(block, shots)
-        return clipped
-
-    per_sample = max(
-        scenario.clean_values, fastest.values_per_sample, repeats * outputs, repeats * width(fastest) // 16
-    )
-    clipped = sum(map_blocks(run, len(scenario.inputs), per_sample))
-    return tally.distribution(clipped / (repeats * scenario.analog_values))
+def affordable_shots(scenario: Scenario, most: int, seconds: float) -> int:
+    """`most` shots over all samples; or on a costly network as many as one core draws in about `seconds`."""
+    shot_ns = Sampling(scenario, scenario.repeats_for(most)).shot_ns
+    return min(most, max(_FEWEST_SHOTS, round(seconds * 1e9 / shot_ns)))
 
 
-def _shortcut(
-    scenario: Scenario, repeats: int, dtype: type[np.floating], aligned: bool, in_output_space: bool
-) -> Route | None:
-    """A route that spares most draws of the first analog layer, with no change to their distribution."""
-    step, layers, start = scenario.step, scenario.net.layers, scenario.first + 1
-    if scenario.noise.drive_noise or scenario.noise.adc_bits or start == len(layers):
-        return None
-    if isinstance(pool := layers[start], MaxPool):
-        fits = dtype is np.float32 and repeats >= 16 and not step.structure
-        return Maxima(step, pool, scenario.shapes[start], start + 1, aligned=aligned) if fits else None
-    stop = affine_end(layers, start)
-    neurons, outputs, tiles = step.placement.neurons, scenario.sizes[stop], step.placement.tiles
-    pairs = outputs * (outputs + 1) // 2
-    once = neurons * pairs + 10 * tiles * outputs**3
-    each = ((tiles + 1) * outputs + tiles) * (_DRAW_COST + outputs)
-    quicker = once + repeats * each < repeats * neurons * (2 * _DRAW_COST + outputs)
-    if stop == start or neurons * pairs > MAX_ENTRIES or not (quicker or (in_output_space and tiles <= 16)):
-        return None
-    return OutputSpace(step, collapse(layers, scenario.shapes, start, stop), stop, dtype)
+class Sampling:
+    """`repeats` shots of each sample. `aligned` keeps the draws in step between models, at some cost in speed."""
+
+    def __init__(self, scenario: Scenario, repeats: int, *, aligned: bool = False) -> None:
+        self._scenario, self._repeats = scenario, repeats
+        self._route = quickest_route(scenario, repeats, aligned=aligned)
+        later = range(self._route.resume, len(scenario.net.layers))
+        steps, layers, shapes = scenario.steps, scenario.net.layers, scenario.shapes
+        self.shot_ns = self._route.cost_ns(repeats) + 5 * scenario.sizes[-1]
+        self.shot_ns += sum(steps[i].cost_ns if i in steps else layers[i].cost_ns(shapes[i]) for i in later)
+        self.seconds = 1e-9 * self.shot_ns * repeats * len(scenario.inputs)
+        """Roughly, on one core."""
+
+    def run(self, tally: Tally | None = None, *, progress: bool | None = False) -> Distribution:
+        """With `tally`, these shots are added to those in it."""
+        scenario, repeats, route = self._scenario, self._repeats, self._route
+        tally = tally or Tally(len(scenario.inputs), scenario.sizes[-1])
+        each = max(scenario.clean_values, route.values_per_sample, repeats * scenario.sizes[-1])
+        shown = False if progress is None and self.seconds < _PATIENCE_S else progress
+        with progress_bar("Sampling", len(scenario.inputs) * repeats, shown) as advance:
+            task = self._task(tally, advance)
+            clipped = sum(map_blocks(task, len(scenario.inputs), max(each, repeats * self._width(route) // 16)))
+        return tally.distribution(clipped / (repeats * scenario.analog_values))
+
+    def _width(self, route: Route) -> int:
+        scenario = self._scenario
+        later = (step.values_per_shot // 2 for index, step in scenario.steps.items() if index >= route.resume)
+        return max(route.values_per_shot, *scenario.sizes[route.resume :], *later)
+
+    def _task(self, tally: Tally, advance: Advance) -> Callable[[slice], int]:
+        scenario, repeats, dtype = self._scenario, self._repeats, self._scenario.sampling_type
+        layers, outputs = scenario.net.astype(dtype, copy=False).layers, scenario.sizes[-1]
+        every_neuron, earlier = EveryNeuron(scenario), tally.repeats * len(scenario.inputs)
+
+        def task(block: slice) -> int:
+            activations, beyond = scenario.activations(block, dtype)
+            clipped, first_shot = [beyond * repeats], 0
+
+            def at_site(index: int, batch: FloatArray) -> FloatArray:
+                noisy, _, count = scenario.steps[index].forward(batch, first_shot)
+                clipped.append(count)
+                return noisy
+
+            plain = type(self._route) is EveryNeuron or scenario.step.detector_acts(activations)
+            route, sites = every_neuron if plain else self._route, dict.fromkeys(scenario.sites, at_site)
+            draw, values = route.prepare(activations), self._width(route)
+            for chunk in cut(repeats, values):
+                count = chunk.stop - chunk.start
+                # Where the repeats need several chunks, each part is one sample, so its shots run on without a gap.
+                for part in cut(len(activations), repeats * values):
+                    first_shot = earlier + (block.start + part.start) * repeats + chunk.start
+                    batch, beyond = draw(part, first_shot, count)
+                    batch = execute(layers, batch.reshape(-1, *scenario.shapes[route.resume]), route.resume, at=sites)
+                    tally.add(
+                        slice(block.start + part.start, block.start + part.stop), batch.reshape(-1, count, outputs)
+                    )
+                    clipped[:] = [beyond + sum(clipped)]
+                advance(len(activations) * count)
+            return sum(clipped)
+
+        return task

@@ -1,6 +1,5 @@
 """One analog layer on a device: from activations to drives, and from readings back to activations."""
 
-import functools
 import math
 
 import numpy as np
@@ -10,12 +9,9 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.device import Device
 from hwnoise.core.errors import DeviceError
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.core.noise.response import Table
 from hwnoise.networks.layers.base import Analog
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
-from hwnoise.networks.sites.device_kernels import convert, look_up
-
-_SETTLED_AFTER = 7  # time constants, which leave a thousandth of a step
+from hwnoise.networks.sites.device_kernels import convert
 
 
 class DeviceStep:
@@ -24,8 +20,7 @@ class DeviceStep:
     def __init__(self, layer: Analog, neurons: int, noise: NoiseModel, device: Device) -> None:
         self.noise, self.device, self.model = noise, device, AnalogStep(layer, neurons, noise, rng=0)
         self.placement = placement = self.model.placement
-        self.lead_in = math.ceil(_SETTLED_AFTER * (noise.settle_readings or 0))
-        """How many readings of each pattern pass before it has settled."""
+        self.lead_in, self._path = noise.settling_readings, noise.path
         assert noise.span is not None
         self._span = np.array(noise.span)
         self._dark = np.full(placement.channels, 0.0 if noise.dark_offset is None else noise.dark_offset)
@@ -38,29 +33,13 @@ class DeviceStep:
     def drives(self, activations: FloatArray) -> tuple[FloatArray, int]:
         """The drives (row × tile, drive) for activations (row, neuron), and how many values are out of reach."""
         placement, noise = self.placement, self.noise
-        signals = placement.to_signals(placement.within_range(activations)[0]).reshape(-1, placement.channels)
-        if self._table is None:
-            drive = noise.drive_for(signals).astype(activations.dtype, copy=False)
-        else:
-            drive = np.empty(signals.shape, activations.dtype)
-            look_up(np.ascontiguousarray(noise.unmix(signals)), *self._table, drive)
+        assert placement.range is not None
+        signals = placement.to_signals(np.clip(activations, *placement.range)).reshape(-1, placement.channels)
+        drive = self._path.drive_for(signals).astype(activations.dtype, copy=False)
         if noise.feeds is not None or self.device.drives > placement.channels:
             by_channel, drive = drive, np.zeros((len(drive), self.device.drives), drive.dtype)
             drive[:, noise.drive_of_channel(placement.channels)] = by_channel
         return drive, self.model.driven(activations)[1]
-
-    @functools.cached_property
-    def _table(self) -> tuple[FloatArray, FloatArray, FloatArray] | None:
-        """A measured response for `look_up`, as numpy's inverse of it would take far longer than an emulator."""
-        response, gain, channels = self.noise.response, self.noise.gain, self.placement.channels
-        if not isinstance(response, Table):
-            return None
-        drives = np.clip(response.drive[:, None], *response.branch())
-        levels = response(drives)
-        direction = np.where(levels[-1] < levels[0], -1.0, 1.0)
-        rising = np.maximum.accumulate(levels * direction)
-        factor = direction if gain is None else direction / np.where(gain, gain, 1.0)
-        return np.full(channels, factor), np.ascontiguousarray(rising.T), np.ascontiguousarray(drives.T)
 
     def activations(self, readings: FloatArray, dtype: DTypeLike) -> tuple[FloatArray, int]:
         """Readings (row × tile, repeat, channel) as activations (row × repeat, neuron), and how many were clipped.
@@ -94,5 +73,6 @@ class DeviceStep:
         outputs, clipped = self.activations(self.device.measure(drive, self.readings_for(1)), rows.dtype)
         gradient = None
         if slopes:
-            gradient = (self.placement.within_range(rows)[0] == rows).astype(rows.dtype).reshape(activations.shape)
+            gradient = np.ones(activations.shape, rows.dtype)
+            self.model.driven(rows, gradient.reshape(rows.shape))
         return Passed(outputs.reshape(activations.shape), gradient, beyond + clipped)

@@ -1,6 +1,7 @@
 """Puts analog layers on a device: activations into its span, and neurons onto its channels."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,49 +9,50 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.blocks import map_blocks
-from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
+from hwnoise.networks.execute import execute
 from hwnoise.networks.layers.base import Analog
-from hwnoise.networks.network import Network, network_of, widest
+from hwnoise.networks.network import Network, widest
+from hwnoise.networks.sites.selection import Noise, Picks, Selection, select
 
 
-def place(net: Network, x: ArrayLike, noise: NoiseModel | Calibration) -> Network:
-    """The network with each `Analog` layer's range set to what its clean activations cover on `x`, and zero.
+def place(net: Network, x: ArrayLike, noise: Noise | None = None, *, analog: Picks = None) -> Network:
+    """The network with each site's range set to what its clean activations cover on `x`, and zero.
 
     The range fills the span of whichever model the network is then used with. Later activations outside it are clipped.
+    A layer that `analog` picks gets an `Analog` layer after it, which holds the range.
     """
-    noise_of(noise)
-    return _with_ranges(net, network_of(net).checked_inputs(x), net.analog)
+    selection = select(net, noise, analog)
+    return with_ranges(selection.net, net.checked_inputs(x), selection.sites)
 
 
-def placed(net: Network, inputs: FloatArray, noise: NoiseModel) -> Network:
-    """Places those layers that have no range, if the model has a span and so needs one."""
-    if not net.analog:
-        raise InputError(
-            "the network has no Analog() layer, so no noise would enter: put one after the physical neurons"
-        )
-    unplaced = {index: layer for index, layer in net.analog.items() if layer.range is None}
-    return _with_ranges(net, inputs, unplaced) if noise.span else net
+def placed(selection: Selection, inputs: FloatArray) -> Selection:
+    """Places those sites that have no range, if their model has a span and so needs one."""
+    net, sites = selection.net, selection.sites.items()
+    unplaced = [index for index, site in sites if site.model.span and net.analog[index].range is None]
+    return replace(selection, net=with_ranges(net, inputs, unplaced))
 
 
-def _with_ranges(net: Network, inputs: FloatArray, analog: dict[int, Analog]) -> Network:
-    if not analog:
+def with_ranges(net: Network, inputs: FloatArray, indices: Collection[int]) -> Network:
+    if not indices:
         return net
-    needed = net.astype(inputs.dtype).layers[: max(analog) + 1]
+    needed = net.astype(inputs.dtype, copy=False).layers[: max(indices) + 1]
 
     def extremes(block: slice) -> list[tuple[float, float]]:
-        batch, found = inputs[block], []
-        for index, layer in enumerate(needed):
-            batch = layer.forward(batch)
-            if index in analog:
-                found.append((batch.min(initial=0.0), batch.max(initial=0.0)))
+        found = []
+
+        def note(index: int, batch: FloatArray) -> FloatArray:
+            found.append((batch.min(initial=0.0), batch.max(initial=0.0)))
+            return batch
+
+        execute(needed, inputs[block], at=dict.fromkeys(indices, note))
         return found
 
     ends = np.array(map_blocks(extremes, len(inputs), widest(net.shapes(inputs.shape[1:]))))
     layers = list(net.layers)
-    for index, low, high in zip(analog, ends[..., 0].min(axis=0), ends[..., 1].max(axis=0), strict=True):
-        layers[index] = replace(analog[index], range=(low, high if high > low else 1.0))
+    for index, low, high in zip(sorted(indices), ends[..., 0].min(axis=0), ends[..., 1].max(axis=0), strict=True):
+        layers[index] = replace(net.analog[index], range=(low, high if high > low else 1.0))
     return Network(layers)
 
 
@@ -94,21 +96,14 @@ class Placement:
     def tile_of(self) -> IntArray:
         return np.arange(self.neurons) // self.channels
 
-    def within_range(self, activations: FloatArray) -> tuple[FloatArray, int]:
-        """The activations that the device can be driven to, and how many were beyond it by more than rounding."""
-        if self.range is None:
-            return activations, 0
-        low, high = self.range
-        if low <= activations.min() and activations.max() <= high:
-            return activations, 0
-        held = np.clip(activations, low, high)
-        return held, int(np.count_nonzero(np.abs(activations - held) > 1e-5 * (high - low)))
-
-    def to_signals(self, activations: FloatArray) -> FloatArray:
+    def to_signals(self, activations: FloatArray, channels: int | None = None) -> FloatArray:
         """(row, neuron) to signals above dark (row, tile, channel). Idle channels rest at the range's low end."""
-        padded = np.full((len(activations), self.tiles * self.channels), self.range[0] if self.range else 0.0)
-        padded[:, : self.neurons] = activations
-        return np.asarray(self.scale * (padded + self.shift)).reshape(-1, self.tiles, self.channels)
+        channels = channels or self.channels
+        padded = np.empty((len(activations), self.tiles * channels))
+        padded[:, : self.neurons], padded[:, self.neurons :] = activations, self.range[0] if self.range else 0.0
+        padded += self.shift
+        padded *= self.scale
+        return padded.reshape(-1, self.tiles, channels)
 
     def to_activations(self, signals: FloatArray) -> FloatArray:
         """The inverse of `to_signals`."""

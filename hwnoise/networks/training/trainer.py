@@ -1,29 +1,31 @@
 """Training with the hardware's noise in the forward pass."""
 
+import functools
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnoise.core.arrays import FloatArray, Seed, finite_array, generator, whole_number
-from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.device import Device
 from hwnoise.core.errors import HwnoiseError, InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.progress import progress_bar
 from hwnoise.core.threads import one_blas_thread
 from hwnoise.emulator.sampling.streams import new_key
-from hwnoise.networks.layers.base import Analog
+from hwnoise.networks.execute import backpropagate, execute
+from hwnoise.networks.layers.base import Analog, Gradients
 from hwnoise.networks.network import Network, network_of
 from hwnoise.networks.outputs import checked_labels
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
-from hwnoise.networks.sites.placement import place, placed
+from hwnoise.networks.sites.placement import with_ranges
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
+from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
 from hwnoise.networks.training.kernels import EPSILON, FIRST_DECAY, SECOND_DECAY, adam, cross_entropy, squared_error
 
 Loss = Literal["cross_entropy", "squared_error"]
@@ -64,8 +66,9 @@ def train(
     net: Network,
     x: ArrayLike,
     labels: ArrayLike,
-    noise: NoiseModel | Calibration | None = None,
+    noise: Noise | None = None,
     *,
+    analog: Picks = None,
     device: Device | None = None,
     epochs: int = 10,
     batch_size: int = 32,
@@ -89,27 +92,28 @@ def train(
     epochs, batch_size = whole_number(epochs, "epochs"), whole_number(batch_size, "batch_size")
     if not (rate := float(finite_array(learning_rate, "learning_rate", []))) > 0:
         raise InputError(f"learning_rate must be above 0, not {learning_rate}")
-    model = None if noise is None else noise_of(noise)
-    if device is not None:
-        model, step = _through(device, noise)
+    if device is not None and noise is None:
+        raise InputError("training through a device needs its calibration, as noise")
+    selection = None if noise is None and analog is None else select(net, noise, analog)
+    if selection and device is not None:
+        selection, step = _through(device, selection)
+    net, sites = (selection.net, selection.sites) if selection else (net, {})
     shapes = net.shapes(inputs.shape[1:])
-    neurons = {index: math.prod(shapes[index]) for index in net.analog}
+    neurons = {index: math.prod(shapes[index]) for index in sites}
     targets, constant_loss = _checked_targets(labels, loss, len(inputs), math.prod(shapes[-1]))
     trainer = _Trainer(net, cross_entropy if loss == "cross_entropy" else squared_error, rate)
     shuffler = generator(rng)
     key = new_key(shuffler)
 
     def snapshot() -> Network:
-        copy = trainer.network.astype(np.float32)
-        stale = any(layer.range for layer in net.analog.values())
-        return place(copy, inputs, model or NoiseModel()) if stale or (model and model.span) else copy
+        ranged = [i for i, layer in net.analog.items() if layer.range or (i in sites and sites[i].model.span)]
+        return with_ranges(trainer.network.astype(np.float32), inputs, ranged)
 
-    current = snapshot() if model is None else placed(snapshot(), inputs, model)
+    current = snapshot()
     small = batch_size * trainer.largest < _THREADED_PRODUCT
     with progress_bar("Training", epochs * len(inputs), progress) as advance:
         for number in range(1, epochs + 1):
-            if model is not None:
-                trainer.steps = {i: step(layer, neurons[i], model, rng=[key, i]) for i, layer in current.analog.items()}
+            trainer.steps = {i: step(current.analog[i], neurons[i], sites[i].model, rng=[key, i]) for i in sites}
             order = shuffler.permutation(len(inputs))
             with np.errstate(all="ignore"), one_blas_thread() if small else nullcontext():
                 if number == 1:
@@ -137,12 +141,13 @@ def train(
     return current
 
 
-def _through(device: Device, calibration: NoiseModel | Calibration | None) -> tuple[NoiseModel, StepMaker]:
-    if calibration is None:
-        raise InputError("training through a device needs its calibration, as noise")
-    model = model_for(device, calibration)
-    require_same_conditions(device.snapshot(), calibration)
-    return model, lambda layer, neurons, noise, *, rng: DeviceStep(layer, neurons, noise, device)
+def _through(device: Device, selection: Selection) -> tuple[Selection, StepMaker]:
+    sites = {index: Site(name, model_for(device, hardware)) for index, (name, hardware) in selection.sites.items()}
+    for site in selection.sites.values():
+        require_same_conditions(device.snapshot(), site.hardware)
+    return replace(selection, sites=sites), lambda layer, neurons, noise, *, rng: DeviceStep(
+        layer, neurons, noise, device
+    )
 
 
 def _checked_targets(labels: ArrayLike, loss: Loss, samples: int, outputs: int) -> tuple[NDArray[Any], float]:
@@ -200,31 +205,32 @@ class _Trainer:
         return loss / len(order), right / len(order), clipped / len(order)
 
     def batch(self, inputs: FloatArray, targets: NDArray[Any], *, learn: bool) -> tuple[float, int, int]:
-        values, slopes, clipped = [inputs], {}, 0
-        for index, layer in enumerate(self.network.layers):
-            if index in self.steps:
-                outputs, slopes[index], count = self.steps[index].forward(values[-1], self._shot, slopes=True)
-                clipped += count
-            else:
-                outputs = layer.forward(values[-1])
-            values.append(outputs)
+        values, passed = [inputs], {}
+
+        def at_site(index: int, batch: FloatArray) -> FloatArray:
+            passed[index] = self.steps[index].forward(batch, self._shot, slopes=True)
+            return passed[index].outputs
+
+        execute(self.network.layers, inputs, at=dict.fromkeys(self.steps, at_site), kept=values)
         self._shot += len(inputs)
         logits = np.ascontiguousarray(values[-1]).reshape(len(inputs), -1)
         gradient = np.empty_like(logits)
         loss, right = self._loss(logits, targets, gradient)
         if learn:
-            self._learn(values, slopes, gradient.reshape(values[-1].shape))
-        return loss, right, clipped
+            self._learn(values, passed, gradient.reshape(values[-1].shape))
+        return loss, right, sum(each.clipped for each in passed.values())
 
-    def _learn(self, values: list[FloatArray], slopes: dict[int, Any], gradient: Any) -> None:
+    def _learn(self, values: list[FloatArray], passed: dict[int, Passed], gradient: FloatArray) -> None:
         self._updates += 1
         correction = math.sqrt(1 - SECOND_DECAY**self._updates)
         rate = self._rate * correction / (1 - FIRST_DECAY**self._updates)
-        for index in range(len(self._states) - 1, self._first - 1, -1):
-            if index in slopes:
-                gradient = gradient * slopes[index]
-                continue
-            layer = self.network.layers[index]
-            gradient, own = layer.backward(values[index], values[index + 1], gradient, to_inputs=index > self._first)
-            for (parameter, first, second), at_parameter in zip(self._states[index], own, strict=True):
+        sites = {index: functools.partial(_times, each.slopes) for index, each in passed.items()}
+        for index, found in backpropagate(
+            self.network.layers, values, gradient, self._first, at=sites, to_inputs=False
+        ):
+            for (parameter, first, second), at_parameter in zip(self._states[index], found.parameters, strict=True):
                 adam(parameter, first, second, at_parameter.ravel(), rate, EPSILON * correction)
+
+
+def _times(slopes: Any, gradient: FloatArray) -> Gradients:
+    return Gradients(gradient * slopes)

@@ -90,7 +90,7 @@ def channel_errors(noise: NoiseModel, span: tuple[float, float] | None, activati
         raise InputError("the noise model has no channel count, so it has no worst channels to avoid")
     probe = AnalogStep(Analog(range=span), noise.width, noise, rng=0)
     values = np.quantile(activations, np.linspace(0, 1, 17))[:, None] + np.zeros(noise.width)
-    return np.asarray(np.mean(probe.deviation(values) ** 2 + (probe.driven(values)[0] - values) ** 2, axis=0))
+    return np.asarray(np.mean(probe.moments.deviation(values) ** 2 + (probe.driven(values)[0] - values) ** 2, axis=0))
 
 
 def _stretched(step: AnalogStep, activations: FloatArray, readings: int) -> tuple[FloatArray, FloatArray]:
@@ -98,9 +98,10 @@ def _stretched(step: AnalogStep, activations: FloatArray, readings: int) -> tupl
     if step.placement.range is None:
         raise InputError("the noise model has no span, so there is none to stretch the neurons over")
     full = float(np.ptp(step.placement.range))
-    additive, _, shot = map(np.mean, step.tile_noise.private_variances(step.placement.channels))
-    scale = abs(step.placement.scale)
-    variance = (additive / scale**2 + shot / scale * full / 2 + step.rounding_variance.mean()) / readings
+    # Stretching does nothing against noise that is proportional to the signal.
+    own = [term for term in step.moments.terms if not term.shared and term.power != 2]
+    middle = np.full((1, activations.shape[1]), np.mean(step.placement.range))
+    variance = np.mean(step.moments.variance(middle, own) + step.adc_step**2 / 12) / readings
     ordered, last = np.sort(activations, axis=0), len(activations) - 1
     best, ends = np.full(activations.shape[1], np.inf), np.empty((2, activations.shape[1]))
     for cut in {round(share * last) for share in _CLIPPED_SHARES}:

@@ -8,20 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, IntArray, finite_array, generator
-from hwnoise.core.calibration import Calibration
 from hwnoise.core.display import Grid, Tabulated
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise.model import NoiseModel
-from hwnoise.networks.analysis.common_draws import accuracy_of, classes_of, trial
 from hwnoise.networks.analysis.remedies.assignment import channel_errors
 from hwnoise.networks.analysis.remedies.remedy import Remedy
+from hwnoise.networks.analysis.workload import NetworkWorkload, accuracy_of
+from hwnoise.networks.layers.base import MAX_SHOTS
 from hwnoise.networks.network import Network
-from hwnoise.networks.prediction.predicting import scenario_of
-from hwnoise.networks.scenario import Scenario
-from hwnoise.networks.sites.averaging import MAX_SHOTS
+from hwnoise.networks.outputs import checked_error, checked_labels
+from hwnoise.networks.scenario import Scenario, scenario_of
+from hwnoise.networks.sites.selection import Noise, Picks
 from hwnoise.networks.training.trainer import DivergedError
+from hwnoise.networks.uncertainty import Variants
 
-_SHOTS = 1 << 16
 LEAST_SAMPLES, _MOST_SAMPLES = 8, 10_000
 _LEAST_GAIN = 1.02
 _ACCURACY_SLACK = 0.001  # what sampling and the luck of the samples can move
@@ -62,6 +61,7 @@ class Ranking(Tabulated):
     clean_accuracy: float | None
     samples: int
     """How many samples the figures are for."""
+    sites: tuple[str, ...] = ()
 
     def best(self, max_cost: float = math.inf) -> Tried:
         """The recommended remedy with the least error within this cost; or `baseline`, if none helps."""
@@ -90,7 +90,14 @@ class Ranking(Tabulated):
 
 
 def rank_remedies(
-    net: Network, x: ArrayLike, noise: NoiseModel | Calibration, labels: ArrayLike | None = None, *, max_cost: float = 8
+    net: Network,
+    x: ArrayLike,
+    noise: Noise | None = None,
+    labels: ArrayLike | None = None,
+    *,
+    max_cost: float = 8,
+    analog: Picks = None,
+    standard_error: float | None = None,
 ) -> Ranking:
     """Each remedy that suits the noise, and good mixtures, up to `max_cost` times the device's present work.
 
@@ -99,10 +106,11 @@ def rank_remedies(
     """
     if not 1 <= (most := float(finite_array(max_cost, "max_cost", []))) <= MAX_SHOTS:
         raise InputError(f"max_cost must be from 1, for no extra work, to {MAX_SHOTS:,}, not {max_cost}")
-    scenario = scenario_of(net, x, noise)
+    scenario = scenario_of(net, x, noise, analog)
     if len(scenario.inputs) < LEAST_SAMPLES:
         raise InputError(f"remedies are fitted and judged on different samples, so x needs at least {LEAST_SAMPLES}")
-    judge = _Judge(scenario, None if labels is None else classes_of(scenario, labels), most)
+    classes = None if labels is None else checked_labels(labels, len(scenario.inputs), scenario.sizes[-1])
+    judge = _Judge(scenario, classes, most, checked_error(standard_error))
 
     mixture = judge.baseline
     for change in _cheap_changes(scenario, most):
@@ -117,12 +125,12 @@ def rank_remedies(
     for cost in sorted({1.0, min(2.0, most), min(4.0, most), most}):
         judge.keep_best(list(judge.repetitions(mixture.remedy, cost)))
     ranked = sorted(judge.kept(), key=lambda tried: (not tried.recommended, -tried.merit))
-    return Ranking(judge.baseline, tuple(ranked), judge.clean_accuracy, len(judge.clean))
+    return Ranking(judge.baseline, tuple(ranked), judge.clean_accuracy, len(judge.clean), tuple(scenario.models))
 
 
 def _cheap_changes(scenario: Scenario, max_cost: float) -> Iterator[dict[str, int]]:
     """The remedies that need few further channels or none, as far as they suit the noise."""
-    noise, placement = scenario.noise, scenario.step.placement
+    noise, placement = scenario.sites[scenario.first].model, scenario.step.placement
     if noise.width:
         errors = np.sort(channel_errors(noise, placement.range, scenario.thinned(256).reaching(scenario.first)))
         kept = np.arange(1, noise.width + 1)
@@ -143,11 +151,11 @@ def _cheap_changes(scenario: Scenario, max_cost: float) -> Iterator[dict[str, in
 class _Judge:
     """Fits remedies on one half of the samples, and measures them on the other."""
 
-    def __init__(self, scenario: Scenario, classes: IntArray | None, max_cost: float) -> None:
+    def __init__(self, scenario: Scenario, classes: IntArray | None, max_cost: float, error: float | None) -> None:
         order = generator(scenario.key).permutation(len(scenario.inputs))[:_MOST_SAMPLES]
         fitting, judging = np.sort(order[::2]), np.sort(order[1::2])
-        self._fitting, self._max_cost = scenario.inputs[fitting], max_cost
-        self._scenario = Scenario(scenario.net, scenario.inputs[judging], scenario.noise, scenario.key)
+        self._fitting, self._max_cost, self._error = scenario.inputs[fitting], max_cost, error
+        self._scenario = scenario.on(scenario.inputs[judging])
         self._classes = None if classes is None else classes[judging]
         self.clean = self._scenario.clean_outputs()
         self.clean_accuracy = None if classes is None else float(np.mean(self.clean.argmax(axis=1) == self._classes))
@@ -185,9 +193,9 @@ class _Judge:
 
     def _needs(self, remedy: Remedy) -> tuple[int, int, int]:
         """Channels, shots, and the work that counts as cost."""
-        width, total = self._scenario.noise.width, np.zeros(3, np.int64)
+        total = np.zeros(3, np.int64)
         for step in self._scenario.steps.values():
-            channels, tiles = remedy.needs(step.placement.neurons, width)
+            channels, tiles = remedy.needs(step.placement.neurons, width := step.noise.width)
             readings = step.placement.shots * remedy.shots
             total += (channels, tiles * readings, (tiles if width else channels) * readings)
         return int(total[0]), int(total[1]), int(total[2])
@@ -202,15 +210,17 @@ class _Judge:
         if self._cost(remedy) > self._max_cost:
             return None
         try:
-            network = remedy.apply(self._scenario.net, self._fitting, self._scenario.noise, rng=self._scenario.key)
+            network = remedy.apply(
+                self._scenario.net, self._fitting, self._scenario.selection.again, rng=self._scenario.key
+            )
         except (InputError, DivergedError):
             return None
         return self._verdict(remedy, network, self._measure(network))
 
     def _measure(self, network: Network) -> list[tuple[FloatArray, float | None]]:
         """Each sample's squared error, and the accuracy, under each extreme of the noise."""
-        scenario = scenario_of(network, self._scenario.inputs, self._scenario.noise)
-        found = (trial(scenario.under(model), _SHOTS) for model in scenario.noise.extremes())
+        job = NetworkWorkload(scenario_of(network, self._scenario.inputs, self._scenario.selection.again), self._error)
+        found = [job.trial(case.centre) for case in Variants(job.models).cases] or [job.trial(job.models)]
         return [
             (each.squared_errors(self.clean), None if self._classes is None else accuracy_of(each, self._classes))
             for each in found

@@ -23,11 +23,13 @@ class Corrections(NamedTuple):
 
 def corrections(layout: Assignment, step: AnalogStep) -> Corrections:
     """Ghosts and references are noisy too, so each estimate is shrunk to where it leaves the least variance."""
-    placement, noise = step.placement, step.tile_noise
+    placement, noise = step.placement, step.noise
     offset, gain = 2 * noise.additive_correlated / placement.scale**2, 2 * noise.multiplicative_correlated
     levels = layout.levels[None]
-    own = np.maximum(step.deviation(levels)[0] ** 2 - offset - gain * (layout.levels + placement.shift) ** 2, 0.0)
-    own += step.rounding_variance / placement.shots + (step.driven(levels)[0][0] - layout.levels) ** 2
+    own = np.maximum(
+        step.moments.deviation(levels)[0] ** 2 - offset - gain * (layout.levels + placement.shift) ** 2, 0.0
+    )
+    own += step.adc_step**2 / 12 / placement.shots + (step.driven(levels)[0][0] - layout.levels) ** 2
 
     def weights(channels: IntArray, reach: float, variance: float, others: float) -> FloatArray:
         """For a shared noise of this variance that moves the channels by `reach`, beside other shared noise."""

@@ -7,12 +7,11 @@ from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from hwnoise.core.arrays import Seed
-from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.settings import Settings
+from hwnoise.networks.layers.base import MAX_SHOTS
 from hwnoise.networks.network import Network
-from hwnoise.networks.sites.averaging import MAX_SHOTS
+from hwnoise.networks.sites.selection import Noise, Picks
 
 _MAX_CHANNELS = 1 << 22
 
@@ -47,11 +46,13 @@ class Remedy(Settings):
             raise InputError(f"inverted copies come in pairs, so copies must be even, not {self.copies}")
         return self
 
-    def apply(self, net: Network, x: ArrayLike, noise: NoiseModel | Calibration, *, rng: Seed = None) -> Network:
+    def apply(
+        self, net: Network, x: ArrayLike, noise: Noise | None = None, *, analog: Picks = None, rng: Seed = None
+    ) -> Network:
         """The changed network, placed and fitted on `x` for this device. `rng` serves retraining only."""
         from hwnoise.networks.analysis.remedies.rebuilding import rebuilt
 
-        return rebuilt(self, net, x, noise, rng)
+        return rebuilt(self, net, x, noise, analog, rng)
 
     def room(self, neurons: int, width: int | None) -> int:
         """How many copies of neurons one tile holds, on a device of this width."""

@@ -16,7 +16,7 @@ from hwnoise.core.settings import Positive, Settings
 from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.models.reservoir.forecast import Forecast, as_series
-from hwnoise.networks.models.reservoir.neurons import DriftingNeurons, NoisyNeurons, drifts
+from hwnoise.networks.models.reservoir.neurons import NoisyNeurons, drifts
 from hwnoise.networks.models.reservoir.readout import Readout, fit_readout
 from hwnoise.networks.models.reservoir.recurrence import Neurons, Recurrence, Rows, require_finite
 from hwnoise.networks.models.reservoir.weights import checked_weights, random_weights, scaled_to
@@ -191,10 +191,7 @@ class EchoStateNetwork:
     def _neurons(self, settings: Sequence[Noise], rng: Seed) -> tuple[list[Neurons], bool]:
         """Those of each setting, and whether they must see the steps in the order of time."""
         key, models = new_key(rng), [NoiseModel() if noise is None else noise_of(noise) for noise in settings]
-        neurons: list[Neurons] = [
-            (DriftingNeurons if drifts(model) else NoisyNeurons)(self.neurons, model, [key, index])
-            for index, model in enumerate(models)
-        ]
+        neurons: list[Neurons] = [NoisyNeurons(self.neurons, model, [key, index]) for index, model in enumerate(models)]
         return neurons, any(map(drifts, models))
 
     def __repr__(self) -> str:

@@ -1,0 +1,70 @@
+"""From what calibrations leave open, to the interval of a result."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.calibration import Calibration, Hardware, noise_of
+from hwnoise.core.noise.model import NoiseModel
+
+Value = TypeVar("Value")
+Models = Mapping[str, NoiseModel]
+
+
+@dataclass(frozen=True)
+class Case(Generic[Value]):
+    """One extreme that the data allow, and both 95% ends of each independent direction of error around it."""
+
+    centre: Value
+    axes: list[list[Value]]
+
+
+class Variants:
+    """The models, by site, under which a job must be run again to find its interval."""
+
+    def __init__(self, hardware: Mapping[str, Hardware]) -> None:
+        self._hardware = hardware
+
+    @functools.cached_property
+    def cases(self) -> list[Case[Models]]:
+        hardware = self._hardware
+        calibrations = {id(each): each for each in hardware.values() if isinstance(each, Calibration)}.values()
+        axes = [(calibration, ends) for calibration in calibrations for ends in calibration.error_axes()]
+
+        def case(number: int) -> Case[Models]:
+            def extreme(model: NoiseModel) -> NoiseModel:
+                return (extremes := model.extremes())[number % len(extremes)]
+
+            def moved(calibration: Calibration, end: NoiseModel) -> Models:
+                return centre | {name: extreme(end) for name, each in hardware.items() if each is calibration}
+
+            centre = {name: extreme(noise_of(each)) for name, each in hardware.items()}
+            return Case(centre, [[moved(calibration, end) for end in ends] for calibration, ends in axes])
+
+        count = max((len(noise_of(each).extremes()) for each in hardware.values()), default=0)
+        return [case(number) for number in range(count)] if axes or count > 1 else []
+
+    def measured(self, measure: Callable[[Models], Value]) -> list[Case[Value]]:
+        return [Case(measure(case.centre), [list(map(measure, ends)) for ends in case.axes]) for case in self.cases]
+
+
+def reach(
+    cases: list[Case[Value]], figure: Callable[[Value], FloatArray], error: float
+) -> tuple[FloatArray, FloatArray]:
+    """How far below and above its value the interval of a figure ends. Errors add in quadrature, around each case."""
+    if not cases:
+        return np.array(error), np.array(error)
+    first, belows, aboves = figure(cases[0].centre), [], []
+    for case in cases:
+        value = figure(case.centre)
+        below = above = np.full_like(value, error**2)
+        for ends in case.axes:
+            changes = np.array([figure(end) - value for end in ends])
+            below, above = below + changes.min(axis=0, initial=0) ** 2, above + changes.max(axis=0, initial=0) ** 2
+        belows.append(first - value + np.sqrt(below))
+        aboves.append(value - first + np.sqrt(above))
+    return np.max(belows, axis=0), np.max(aboves, axis=0)
