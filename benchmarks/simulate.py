@@ -2,7 +2,7 @@
 
     python benchmarks/simulate.py [--mnist FOLDER] [--images 10000] [--repeats 100]
 
-Torch takes about a minute for a whole job, so it is timed on `--peer-images` and scaled up; its time is linear in them.
+Drawing every neuron takes torch many seconds, so that is timed on `--peer-images` and scaled up.
 Max pooling is quicker on a flat background, so it is also timed on random images, which have none.
 """
 
@@ -13,12 +13,14 @@ import math
 import numpy as np
 import torch
 from timing import best_seconds, print_table
+from torch.nn import functional
 
 import hwnoise as hn
 from hwnoise.io.mnist import load_mnist, mnist_sample
 from hwnoise.networks.layers.random_weights import random_conv2d, random_dense
 
 INTENSITY = 1e-3
+DEVIATION = math.sqrt(2 * INTENSITY)
 NOISE = hn.NoiseModel(
     additive_uncorrelated=INTENSITY,
     additive_correlated=INTENSITY,
@@ -33,24 +35,50 @@ def cnn(shape, filters, size, pool, classes):
 
 
 @torch.inference_mode()
-def by_hand(net, images, repeats, batch):
-    """Two draws for each neuron, as the formula has them, and in place wherever torch allows."""
+def every_neuron(net, images, repeats, batch):
+    """One draw for each neuron, and in place wherever torch allows."""
     convolution, pool, readout = net.layers[0], net.layers[2], net.layers[-1]
     kernels, kernel_bias, w, b = map(torch.from_numpy, (convolution.w, convolution.b, readout.w, readout.b))
-    deviation, found = math.sqrt(2 * INTENSITY), []
+    found = []
     for part in torch.from_numpy(images).split(batch):
-        clean = torch.nn.functional.conv2d(part, kernels, kernel_bias)[:, None]
-        shape, shared = (len(part), repeats, *clean.shape[2:]), (len(part), repeats, 1, 1, 1)
-        noisy = torch.empty(shape).normal_(1, deviation).mul_(clean).mul_(torch.empty(shared).normal_(1, deviation))
-        noisy.add_(torch.randn(shape), alpha=deviation).add_(torch.randn(shared), alpha=deviation)
-        noisy = noisy.flatten(0, 1)
-        if isinstance(pool, hn.MaxPool):
-            noisy = torch.nn.functional.max_pool2d(noisy, pool.size)
-        elif isinstance(pool, hn.MeanPool):
-            noisy = torch.nn.functional.avg_pool2d(noisy, pool.size)
-        outputs = torch.addmm(b, noisy.flatten(1), w).reshape(len(part), repeats, -1)
-        found.append((outputs.mean(1), outputs.var(1), outputs.argmax(2)))
+        clean = functional.conv2d(part, kernels, kernel_bias)[:, None]
+        gain, offset = torch.randn(2, len(part), repeats, 1, 1, 1).mul_(DEVIATION)
+        noisy = clean * gain.add_(1)
+        noisy.addcmul_(noisy.square().add_(1).sqrt_(), torch.randn(noisy.shape), value=DEVIATION)
+        noisy = noisy.add_(offset).flatten(0, 1)
+        if isinstance(pool, hn.MaxPool | hn.MeanPool):
+            noisy = (functional.avg_pool2d if pool.affine else functional.max_pool2d)(noisy, pool.size)
+        found.append(summary(torch.addmm(b, noisy.flatten(1), w).reshape(len(part), repeats, -1)))
     return [torch.cat(parts).numpy() for parts in zip(*found, strict=True)]
+
+
+@torch.inference_mode()
+def output_space(net, images, repeats, batch):
+    """As hwnoise does it: given the shared gain the outputs are Gaussian, so only they are drawn."""
+    convolution, pool, readout = net.layers[0], net.layers[2], net.layers[-1]
+    kernels, kernel_bias, w, b = map(torch.from_numpy, (convolution.w, convolution.b, readout.w, readout.b))
+    if isinstance(pool, hn.MeanPool):
+        w = (
+            w.view(*net.shapes(images.shape[1:])[3], -1).repeat_interleave(2, 1).repeat_interleave(2, 2).flatten(0, 2)
+            / 4
+        )
+    size, found = len(b), []
+    rows, columns = torch.tril_indices(size, size)
+    products, steady = w[:, rows] * w[:, columns], torch.linalg.cholesky(w.T @ w + torch.outer(w.sum(0), w.sum(0))).T
+    for part in torch.from_numpy(images).split(batch):
+        clean, growing = functional.conv2d(part, kernels, kernel_bias).flatten(1), torch.zeros(len(part), size, size)
+        signal = clean @ w
+        growing[:, rows, columns] = clean.square_() @ products
+        gain = torch.randn(len(part), repeats, 1).mul_(DEVIATION).add_(1)
+        own, other = torch.randn(2, len(part), repeats, size).mul_(DEVIATION)
+        outputs = torch.baddbmm(signal[:, None], own, torch.linalg.cholesky_ex(growing).L.mT).mul_(gain)
+        found.append(summary(outputs.add_(other @ steady).add_(b)))
+    return [torch.cat(parts).numpy() for parts in zip(*found, strict=True)]
+
+
+def summary(outputs):
+    mean = outputs.mean(1, keepdim=True)
+    return mean[:, 0], (outputs - mean).square_().sum(1) / (outputs.shape[1] - 1), outputs.argmax(2)
 
 
 def main():
@@ -75,13 +103,15 @@ def main():
     for name, images, *design in jobs:
         net, few = cnn(images.shape[1:], *design), images[: options.peer_images]
         ours = best_seconds(functools.partial(hn.simulate, net, images, NOISE, repeats, rng=0), 3)
-        peer = min(best_seconds(functools.partial(by_hand, net, few, repeats, batch), 1) for batch in (1, 8))
-        peer *= len(images) / len(few)
-        agreement = (
-            hn.simulate(net, few, NOISE, repeats, rng=0).variance.mean() / by_hand(net, few, repeats, 8)[1].mean()
-        )
-        rows.append((name, f"{len(images):,} × {repeats}", ours, peer, f"{peer / ours:.1f}", float(agreement)))
-    print_table(("Network", "Images × repeats", "hwnoise, s", "torch, s", "Speed-up", "Ratio of variances"), rows)
+        plain = min(best_seconds(functools.partial(every_neuron, net, few, repeats, batch), 1) for batch in (1, 8))
+        peers, peer = [plain * len(images) / len(few) / ours, "no such form"], every_neuron
+        if not isinstance(net.layers[2], hn.MaxPool):
+            peer = output_space
+            peers[1] = min(best_seconds(functools.partial(peer, net, images, repeats, n), 2) for n in (128, 512)) / ours
+        agreement = hn.simulate(net, few, NOISE, repeats, rng=0).variance.mean() / peer(net, few, repeats, 8)[1].mean()
+        rows.append((name, f"{len(images):,} × {repeats}", ours, *peers, float(agreement)))
+    peers = "Times torch, every neuron", "Times torch, in output space"
+    print_table(("Network", "Images × repeats", "hwnoise, s", *peers, "Ratio of variances"), rows)
 
 
 if __name__ == "__main__":

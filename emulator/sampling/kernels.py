@@ -16,6 +16,7 @@ from hwnoise.core.arrays import FloatArray, IntArray
 _LANES = 64
 _BLOCK = 4 * _LANES
 _CHUNK = 2048  # draws made at once: they stay in the first-level cache
+_WIDE = 256  # channels from which a loop over one tile fills its vectors
 _VECTOR = 16  # float32 values in the widest register
 TIED_REACH = 8.0  # beyond any draw
 
@@ -94,8 +95,8 @@ def fill_normals(key: int, stream: int, first: int, out: NDArray[float32]) -> No
 
 @njit(cache=True, forceinline=True)
 def _spread(by_tile: FloatArray, first: int, count: int, channels: int, neurons: int, out: FloatArray) -> None:
-    """Gives each neuron of `count` rows its tile's value. Whole vectors are stored, and the next tile overwrites the
-    excess, so `out` needs `channels` and one vector to spare.
+    """Gives each neuron of `count` rows its tile's value. The next tile overwrites any excess, so `out` needs
+    `channels` + `_VECTOR` values to spare.
     """
     for row in range(count):
         for tile in range(by_tile.shape[1]):
@@ -103,6 +104,14 @@ def _spread(by_tile: FloatArray, first: int, count: int, channels: int, neurons:
             for at in range(start, start + channels, _VECTOR):
                 for lane in range(_VECTOR):
                     out[uint64(at + lane)] = value
+
+
+@njit(cache=True, forceinline=True, error_model="numpy")
+def _reading(
+    x: float, gain: float, offset: float, additive: float, shot: float, multiplicative: float, draw: float
+) -> float:
+    scaled = x * gain
+    return scaled + offset + np.sqrt(additive + multiplicative * scaled * scaled + shot * abs(x)) * draw  # type: ignore[no-any-return]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -113,7 +122,7 @@ def fill_readings(
     values: FloatArray,
     repeats: int,
     first_row: int,
-    shift: float,
+    shift: np.floating,
     channels: int,
     gains: FloatArray,
     offsets: FloatArray,
@@ -123,13 +132,29 @@ def fill_readings(
 ) -> None:
     """Shots first_row.. of `values` (row, neuron), given the gains and offsets (shot, tile) of tiles of `channels`.
 
-    `own` is `Sampler.merged`. `slopes` may be empty. Several shots are laid end to end, so that the loop fills its
-    vectors however few the channels are. No fastmath: vector and scalar loops must round alike.
+    `own` is `Sampler.merged`. `slopes` may be empty. Narrow tiles are laid end to end, so that the loop fills its
+    vectors. No fastmath: vector and scalar loops must round alike.
     """
     shots, neurons = out.shape
     at_once = max(1, min(_CHUNK // neurons, shots))
     size, flat, flat_out, flat_slopes = at_once * neurons, values.ravel(), out.ravel(), slopes.ravel()
     scratch = np.empty(size + 2 * _BLOCK, float32)
+    if channels >= _WIDE and not len(slopes):
+        for start in range(0, shots, at_once):
+            count = min(at_once, shots - start)
+            draws = _draw(key, stream, (first_shot + start) * neurons, count * neurons, scratch)
+            for step in range(count):
+                at, source, base = (
+                    uint64(start + step),
+                    uint64((first_row + start + step) // repeats),
+                    uint64(step * neurons),
+                )
+                for tile in range(gains.shape[1]):
+                    g, v = gains[at, tile], offsets[at, tile]
+                    for j in range(uint64(tile * channels), uint64(min(tile * channels + channels, neurons))):
+                        x = values[source, j] + shift
+                        out[at, j] = _reading(x, g, v, own[0, j], own[1, j], own[2, j], draws[base + j]) - shift
+        return
     room = np.empty((6, size + channels + _VECTOR), out.dtype)
     gain, offset, repeated, additive, shot, multiplicative = room[0], room[1], room[2], room[3], room[4], room[5]
     if at_once == 1:
@@ -156,9 +181,7 @@ def fill_readings(
         noisy = flat_out[start * neurons :]
         for j in range(count * neurons):
             x = clean[j] + shift
-            scaled = x * gain[j]
-            variance = additive[j] + multiplicative[j] * scaled * scaled + shot[j] * abs(x)
-            noisy[j] = scaled + offset[j] + np.sqrt(variance) * draws[j] - shift
+            noisy[j] = _reading(x, gain[j], offset[j], additive[j], shot[j], multiplicative[j], draws[j]) - shift
         if len(slopes):
             slope = flat_slopes[start * neurons :]
             for j in range(count * neurons):
@@ -170,22 +193,24 @@ def fill_readings(
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def clip_and_round(values: FloatArray, limits: FloatArray, slack: float, out: FloatArray, slopes: FloatArray) -> int:
-    """For values (shot, neuron). Counts those that were clipped by more than `slack`; their `slopes`, if any, become 0.
+def clip_and_round(values: FloatArray, limits: FloatArray, slack: np.floating, slopes: FloatArray) -> int:
+    """In place, as (shot, neuron). Counts those that were clipped by over `slack`; their `slopes`, if any, become 0.
 
     `limits` holds each neuron's lowest value, its highest, and the ADC's step or 0.
     """
     lows, highs, steps = limits[0], limits[1], limits[2]
     clipped, neurons = 0, uint64(values.shape[1])
     for shot in range(len(values)):
-        row, held = values[shot], out[shot]
+        held, count = values[shot], int32(0)
         if len(slopes):
             for j in range(neurons):
-                slopes[shot, j] = slopes[shot, j] if lows[j] <= row[j] <= highs[j] else 0
+                slopes[shot, j] *= (lows[j] <= held[j]) & (held[j] <= highs[j])
         for j in range(neurons):
-            clipped += (row[j] < lows[j] - slack) | (row[j] > highs[j] + slack)
-        for j in range(neurons):
-            held[j] = lows[j] if row[j] < lows[j] else highs[j] if row[j] > highs[j] else row[j]
+            value, low, high = held[j], lows[j], highs[j]
+            inside = low if value < low else value
+            held[j] = inside = high if inside > high else inside
+            count = int32(count + (abs(inside - value) > slack))
+        clipped += int(count)
         if steps[0] > 0:
             for j in range(neurons):
                 held[j] = lows[j] + steps[j] * np.rint((held[j] - lows[j]) / steps[j])

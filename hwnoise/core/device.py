@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from pydantic import Field, JsonValue, PositiveInt
 
 from hwnoise.core.arrays import FloatArray, finite_array, float_array
-from hwnoise.core.blocks import cut
 from hwnoise.core.errors import InputError, LimitError
 from hwnoise.core.plan import Plan
 from hwnoise.core.settings import Positive, Settings
@@ -107,11 +106,10 @@ def checked_drive(drive: ArrayLike, drives: int) -> FloatArray:
     if checked.shape[1] != drives:
         raise InputError(f"drive has the shape {checked.shape}, but the device needs (pattern, {drives})")
 
-    def within(start: int, stop: int) -> bool:
-        parts = (checked[start:stop][block] for block in cut(stop - start, drives))
-        return all(part.min() >= 0 and part.max() <= 1 for part in parts)
-
-    if not all(split_over_threads(within, len(checked), drives)):
-        pattern, column = np.argwhere((finite_array(checked, "drive") < 0) | (checked > 1))[0]
+    # As unsigned integers, floats from 0 to 1 keep their order, and all others but -0.0 lie above them.
+    bits, one = (values.view(f"u{checked.itemsize}") for values in (checked, np.ones(1, checked.dtype)))
+    suspect = max(split_over_threads(lambda start, stop: bits[start:stop].max(), len(bits), drives // 4)) > one[0]
+    if suspect and (outside := (finite_array(checked, "drive") < 0) | (checked > 1)).any():
+        pattern, column = np.argwhere(outside)[0]
         raise LimitError(f"drive {column} of pattern {pattern} is {checked[pattern, column]}, outside 0..1")
     return checked

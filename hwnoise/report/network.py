@@ -15,14 +15,14 @@ from hwnoise.networks.analysis.workload import NetworkWorkload, accuracy_of, sca
 from hwnoise.networks.outputs import checked_labels, percent
 from hwnoise.networks.prediction.predicting import Prediction
 from hwnoise.networks.scenario import Scenario, scenario_of
-from hwnoise.networks.simulation.simulating import affordable_shots
+from hwnoise.networks.simulation.simulating import Sampling, affordable_shots
 from hwnoise.report.page import Notice, PageTable, Plot, Section, write_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOTS, _SIMULATION_S = 1 << 18, 0.3
-_CURVE_POINTS = 8
+_CURVE_POINTS, _CURVE_SHOTS, _CURVE_S = 8, 1 << 15, 0.05
 _METHODS = {"exact": "closed form", "moments": "carried moments", "sampled": "sampling"}
 
 
@@ -124,20 +124,28 @@ def _curve(scenario: Scenario, clean: FloatArray, labels: ArrayLike | None, vari
     factors = np.logspace(min(math.log10(drowned) - 3, -1.0), highest, _CURVE_POINTS)
     factors[np.abs(np.log(factors)).argmin()] = 1.0
 
+    def measure(outputs: Outputs) -> float:
+        return outputs.rms_error(clean) if labels is None else 100 * outputs.accuracy(labels).value
+
     job, classes = NetworkWorkload(scenario), None if labels is None else checked_labels(labels, *clean.shape)
-    trials = (job.trial(scaled(job.models, float(factor))) for factor in factors)
-    line = [
-        math.sqrt(each.squared_errors(clean).mean()) if classes is None else 100 * accuracy_of(each, classes)
-        for each in trials
-    ]
+    line, dots, repeats = [], [], scenario.repeats_for(affordable_shots(scenario, _CURVE_SHOTS, _CURVE_S))
+    for factor in factors:
+        models = scaled({name: model.extremes()[0] for name, model in job.models.items()}, float(factor))
+        found = job.trial(models)
+        line.append(
+            math.sqrt(found.squared_errors(clean).mean()) if classes is None else 100 * accuracy_of(found, classes)
+        )
+        other = Scenario(scenario.under(models).selection, scenario.inputs, 0)
+        dots.append(measure(Outputs(Sampling(other, repeats).run(), other.selection)))
     name = "rms error" if labels is None else "accuracy"
 
     def draw(ax: "Axes") -> None:
-        ax.plot(factors, line, "o-", label="predicted")
+        ax.plot(factors, line, label="predicted")
+        ax.plot(factors, dots, "o", label="simulated")
         ax.axvline(1.0, color="#555555", linestyle=":", label="this device")
         ax.set(
             xscale="log", xlabel="factor on every noise intensity", ylabel=name if labels is None else "accuracy (%)"
         )
         ax.legend()
 
-    return Plot(f"Predicted {name}, as all of the noise is scaled.", draw)
+    return Plot(f"Predicted beside simulated {name}, as all of the noise is scaled.", draw)

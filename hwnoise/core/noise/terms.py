@@ -145,7 +145,7 @@ class Mixed(Term):
     def loadings(self, signal: FloatArray, weights: FloatArray) -> FloatArray:
         reached = np.moveaxis(signal[..., None] * weights if self.power else weights, -2, 0)
         found = self.mixing(len(reached)).T @ reached.reshape(len(reached), -1)
-        return np.moveaxis(found.reshape(-1, *reached.shape[1:]), 0, -2)
+        return np.moveaxis(np.asarray(found).reshape(-1, *reached.shape[1:]), 0, -2)
 
 
 class SharedOffset(Mixed):

@@ -15,7 +15,7 @@ from hwnoise.networks.simulation.simulating import Sampling, affordable_shots
 from hwnoise.networks.sites.analog_step import AnalogStep
 
 _SHOTS = 1 << 17  # the accuracy's standard error is then 0.14 points at most
-_TRIAL_S = 0.06  # of one core: an analysis takes up to a hundred trials
+_TRIAL_S = 0.1  # of one core: an analysis takes up to a hundred trials
 
 
 class Workload(Protocol):

@@ -70,7 +70,8 @@ def _read_own(path: PathLike) -> Network:
             settings = {
                 name: tuple(item) if isinstance(item, list) else item for name, item in entry["settings"].items()
             }
-            layers.append(Layer.kinds[entry["kind"]](**settings, **parameters))
+            kind: Any = Layer.kinds[entry["kind"]]
+            layers.append(kind(**settings, **parameters))
         return Network(layers)
     except KeyError as error:
         raise FileError(f"{path} is damaged: {error} is missing") from error

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -66,7 +66,8 @@ class Layer:
 
     def with_parameters(self, *arrays: FloatArray) -> Self:
         """The same layer on these arrays. They are not copied, so a trainer can update them in place."""
-        return replace(self, **dict(zip(self.parameters, arrays, strict=True)))
+        changes: dict[str, Any] = dict(zip(self.parameters, arrays, strict=True))
+        return replace(self, **changes)
 
     def __repr__(self) -> str:
         defaults = {field.name: field.default for field in fields(self)}

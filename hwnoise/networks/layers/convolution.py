@@ -56,7 +56,7 @@ class Conv2d(Weighted):
         return filters, (shape[1] + 2 * top - height) // down + 1, (shape[2] + 2 * left - width) // across + 1
 
     def cost_ns(self, shape: Shape) -> float:
-        return super().cost_ns(shape) + 0.2 * self.w[0].size * math.prod(self.output_shape(shape)[1:])
+        return super().cost_ns(shape) + 0.2 * math.prod(self.w.shape[1:]) * math.prod(self.output_shape(shape)[1:])
 
     def _patches(self, inputs: FloatArray) -> FloatArray:
         """(sample, weight of a filter, position)."""

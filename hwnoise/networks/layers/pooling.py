@@ -36,7 +36,8 @@ class Pool(Layer, abstract=True):
 
     def forward(self, inputs: FloatArray) -> FloatArray:
         outputs = np.empty((len(inputs), *self.output_shape(inputs.shape[1:])), inputs.dtype)
-        _pool(_rows(inputs), self.members(inputs.shape[1:]), self.affine, _rows(outputs))
+        members, height = self.members(inputs.shape[1:]), self._window()[0]
+        _pool(_rows(inputs), members[: len(members) // height], height, inputs.shape[3], self.affine, _rows(outputs))
         return outputs
 
     def backward(
@@ -72,19 +73,32 @@ def _rows(batch: FloatArray) -> FloatArray:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _pool(inputs: FloatArray, members: IntArray, mean: bool, out: FloatArray) -> None:
-    places, windows = members.shape
+def _pool(inputs: FloatArray, tops: IntArray, height: int, line: int, mean: bool, out: FloatArray) -> None:
+    """Every pixel is first joined with those below it, which vectorizes. `tops` are each window's top pixels."""
+    width, windows = tops.shape
+    columns = np.empty(inputs.shape[1] - (height - 1) * line, inputs.dtype)
     for sample in range(len(inputs)):
         values, pooled = inputs[sample], out[sample]
+        for pixel in range(len(columns)):
+            columns[pixel] = values[pixel]
+        for row in range(1, height):
+            below = values[row * line :]
+            for pixel in range(len(columns)):
+                columns[pixel] = _join(columns[pixel], below[pixel], mean)
         for window in range(windows):
-            pooled[window] = values[members[0, window]]
-        for place in range(1, places):
+            pooled[window] = columns[tops[0, window]]
+        for place in range(1, width):
             for window in range(windows):
-                value = values[members[place, window]]
-                pooled[window] = pooled[window] + value if mean else np.maximum(pooled[window], value)
+                pooled[window] = _join(pooled[window], columns[tops[place, window]], mean)
         if mean:
             for window in range(windows):
-                pooled[window] /= places
+                pooled[window] /= height * width
+
+
+@njit(cache=True, forceinline=True)
+def _join(one: float, other: float, add: bool) -> float:
+    """The sum, or else the larger. NaN wins."""
+    return one + other if add else one if (one > other) | (one != one) else other
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -60,9 +60,8 @@ class Prediction(Outputs):
     ) -> None:
         self._scenario, self._fallback, self._progress = scenario, fallback, progress
         self._error = checked_error(standard_error)
-        super().__init__(
-            None, scenario.selection, Reruns(self._variance_under, sampled_reruns(scenario, 1 << 30).votes)
-        )
+        reruns = functools.cache(lambda: sampled_reruns(scenario, self._votes.shots))
+        super().__init__(None, scenario.selection, Reruns(self._variance_under, lambda models: reruns().votes(models)))
         if not fallback:
             _ = self._way
 

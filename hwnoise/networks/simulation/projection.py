@@ -107,12 +107,12 @@ class Projection:
             steady = steady + sizes @ weights
         for term in self._shared:
             steady = steady + self._paired(self._moments.loadings(term, activations, self._matrix))
-        return Mixture(
-            self._readout.forward(activations),
-            None if self._gain is None else self._per_tile(x, self._tiled),
-            steady,
-            None if self._growing is None else self._per_tile(x * x, self._growing),
-        )
+        signals = None if self._gain is None else self._per_tile(x, self._tiled)
+        if signals is None or self._shift:
+            mean = self._readout.forward(activations)
+        else:
+            mean = signals.sum(axis=1) + (0.0 if self._readout.b is None else self._readout.b)
+        return Mixture(mean, signals, steady, None if self._growing is None else self._per_tile(x * x, self._growing))
 
     def covariance(self, mixture: Mixture) -> FloatArray:
         """(sample, pair), over all gains."""

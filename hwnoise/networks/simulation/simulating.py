@@ -20,7 +20,7 @@ from hwnoise.networks.simulation.tally import Tally
 from hwnoise.networks.sites.selection import Noise, Picks
 
 _RERUN_SHOTS, _RERUN_S = 1 << 16, 0.05  # few will do, since reruns share their draws and only differences count
-_FEWEST_SHOTS = 1 << 12
+_FEWEST_SHOTS = 1 << 11
 _PATIENCE_S = 3.0  # of one core: longer jobs show their progress
 
 
@@ -94,7 +94,7 @@ class Sampling:
 
     def _width(self, route: Route) -> int:
         scenario = self._scenario
-        later = (step.values_per_shot // 2 for index, step in scenario.steps.items() if index >= route.resume)
+        later = (step.values_per_shot for index, step in scenario.steps.items() if index >= route.resume)
         return max(route.values_per_shot, *scenario.sizes[route.resume :], *later)
 
     def _task(self, tally: Tally, advance: Advance) -> Callable[[slice], int]:

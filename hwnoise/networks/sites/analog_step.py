@@ -62,8 +62,8 @@ class AnalogStep:
             model, self._channels, schedule, neurons=neurons, unit=placement.scale, shift=placement.shift, rng=rng
         )
         self.key, self.moments = self.sampler.key, NoiseMoments(self.noise, placement, self._channels)
-        self.values_per_shot = 2 * placement.tiles * self._channels * self._readings
-        self._limits: dict[tuple[str, object], FloatArray] = {}
+        self.values_per_shot = placement.tiles * self._channels * self._readings * (4 if on_drive else 1)
+        self._limits: dict[tuple[bool, object], FloatArray] = {}
 
     @property
     def cost_ns(self) -> float:
@@ -117,14 +117,14 @@ class AnalogStep:
         )
         return whole_range if covered else None
 
-    def _clip(self, name: str, values: FloatArray, out: FloatArray, slopes: FloatArray | None) -> int:
-        ends, steps = (self.reach, 0 * self.adc_step) if name == "reach" else (self.readable, self.adc_step)
-        if (key := (name, values.dtype)) not in self._limits:
-            self._limits[key] = np.vstack([ends, steps], dtype=values.dtype)  # type: ignore[list-item]
-        slack = 1e-5 * (self.placement.range[1] - self.placement.range[0]) if name == "reach" else 0.0  # type: ignore[index]
-        return clip_and_round(
-            values, self._limits[key], values.dtype.type(slack), out, out[:0] if slopes is None else slopes
-        )
+    def _clip(self, values: FloatArray, slopes: FloatArray | None, *, detector: bool) -> int:
+        """To the detector's range and steps, or else to what the drives can reach."""
+        if (key := (detector, values.dtype)) not in self._limits:
+            ends = self.readable if detector else self.reach
+            self._limits[key] = np.vstack([np.asarray(ends), detector * self.adc_step], dtype=values.dtype)
+        low, high = (0, 0) if detector else self.placement.range or (0, 0)
+        slack = values.dtype.type(1e-5 * (high - low))  # what rounding alone can put beyond the range
+        return clip_and_round(values, self._limits[key], slack, values[:0] if slopes is None else slopes)
 
     def driven(self, activations: FloatArray, slopes: FloatArray | None = None) -> tuple[FloatArray, int]:
         """What the device puts out without noise when asked for these (row, neuron), and how many it falls short of.
@@ -134,8 +134,8 @@ class AnalogStep:
         if (ends := self.placement.range) is None:
             return activations, 0
         if self.reach is not None:
-            held = np.empty(activations.shape, activations.dtype)
-            return held, self._clip("reach", np.require(activations, requirements=["C", "W"]), held, slopes)
+            held = activations.copy()
+            return held, self._clip(held, slopes, detector=False)
         held = np.clip(activations, *ends)
         if slopes is not None:
             slopes *= held == activations
@@ -187,7 +187,7 @@ class AnalogStep:
         if not all(type(step) in (AddDark, Clip, Digitize) for step in self._path.to_reading):
             outputs = self._on_whole_tiles(outputs, lambda signal: self._path.signal_for(self._path.reading(signal)))
         elif not self.is_linear:
-            clipped = round(self._clip("detector", outputs, outputs, gradient) / readings)
+            clipped = round(self._clip(outputs, gradient, detector=True) / readings)
         if readings > 1:
             outputs = outputs.reshape(-1, readings, neurons).mean(1)
             gradient = None if gradient is None else gradient.reshape(-1, readings, neurons).mean(1)
