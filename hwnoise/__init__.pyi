@@ -28,6 +28,7 @@ from .core import LimitError as LimitError
 from .core import Line as Line
 from .core import Linear as Linear
 from .core import MachZehnder as MachZehnder
+from .core import MatrixDevice as MatrixDevice
 from .core import Mode as Mode
 from .core import Neighbours as Neighbours
 from .core import NoiseModel as NoiseModel

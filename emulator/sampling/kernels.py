@@ -5,6 +5,7 @@ Philox4x32-10 (Salmon et al., SC 2011) at a counter that depends on n alone, so 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -18,6 +19,7 @@ _BLOCK = 4 * _LANES
 _CHUNK = 2048  # draws made at once: they stay in the first-level cache
 _WIDE = 256  # channels from which a loop over one tile fills its vectors
 _VECTOR = 16  # float32 values in the widest register
+_SHIFT, _GAIN, _OFFSET = 3, 4, 5
 TIED_REACH = 8.0  # beyond any draw
 
 Words = tuple[uint32, uint32, uint32, uint32]
@@ -107,11 +109,16 @@ def _spread(by_tile: FloatArray, first: int, count: int, channels: int, neurons:
 
 
 @njit(cache=True, forceinline=True, error_model="numpy")
-def _reading(
-    x: float, gain: float, offset: float, additive: float, shot: float, multiplicative: float, draw: float
-) -> float:
-    scaled = x * gain
-    return scaled + offset + np.sqrt(additive + multiplicative * scaled * scaled + shot * abs(x)) * draw  # type: ignore[no-any-return]
+def _gain(excess: Any, each: Any, j: Any) -> Any:
+    return float32(1) + excess * each[_GAIN, j]
+
+
+@njit(cache=True, forceinline=True, error_model="numpy")
+def _reading(value: Any, excess: Any, offset: Any, each: Any, j: Any, draw: Any) -> Any:
+    x = value + each[_SHIFT, j]
+    scaled = x * _gain(excess, each, j)
+    variance = each[0, j] + each[2, j] * scaled * scaled + each[1, j] * abs(x)
+    return scaled + offset * each[_OFFSET, j] + np.sqrt(variance) * draw - each[_SHIFT, j]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -122,18 +129,18 @@ def fill_readings(
     values: FloatArray,
     repeats: int,
     first_row: int,
-    shift: np.floating,
     channels: int,
-    gains: FloatArray,
+    excesses: FloatArray,
     offsets: FloatArray,
-    own: FloatArray,
+    by_neuron: FloatArray,
     out: FloatArray,
     slopes: FloatArray,
 ) -> None:
-    """Shots first_row.. of `values` (row, neuron), given the gains and offsets (shot, tile) of tiles of `channels`.
+    """Shots first_row.. of `values` (row, neuron), given the gain less 1 and the offset of each (shot, tile).
 
-    `own` is `Sampler.merged`. `slopes` may be empty. Narrow tiles are laid end to end, so that the loop fills its
-    vectors. No fastmath: vector and scalar loops must round alike.
+    `by_neuron` holds `Sampler.merged`, then the shift, and the factors on gain and offset. `slopes` may be empty.
+    Narrow tiles are laid end to end, so that the loop fills its vectors. No fastmath: vector and scalar loops must
+    round alike.
     """
     shots, neurons = out.shape
     at_once = max(1, min(_CHUNK // neurons, shots))
@@ -144,31 +151,25 @@ def fill_readings(
             count = min(at_once, shots - start)
             draws = _draw(key, stream, (first_shot + start) * neurons, count * neurons, scratch)
             for step in range(count):
-                at, source, base = (
-                    uint64(start + step),
-                    uint64((first_row + start + step) // repeats),
-                    uint64(step * neurons),
-                )
-                for tile in range(gains.shape[1]):
-                    g, v = gains[at, tile], offsets[at, tile]
+                at, source = uint64(start + step), uint64((first_row + start + step) // repeats)
+                for tile in range(offsets.shape[1]):
+                    u, v, base = excesses[at, tile], offsets[at, tile], uint64(step * neurons)
                     for j in range(uint64(tile * channels), uint64(min(tile * channels + channels, neurons))):
-                        x = values[source, j] + shift
-                        out[at, j] = _reading(x, g, v, own[0, j], own[1, j], own[2, j], draws[base + j]) - shift
+                        out[at, j] = _reading(values[source, j], u, v, by_neuron, j, draws[base + j])
         return
-    room = np.empty((6, size + channels + _VECTOR), out.dtype)
-    gain, offset, repeated, additive, shot, multiplicative = room[0], room[1], room[2], room[3], room[4], room[5]
-    if at_once == 1:
-        additive, shot, multiplicative = own[0], own[1], own[2]
-    else:
-        for power in range(3):
+    room = np.empty((3, size + channels + _VECTOR), out.dtype)
+    excess, offset, repeated, each = room[0], room[1], room[2], by_neuron
+    if at_once > 1:
+        each = np.empty((len(by_neuron), size), out.dtype)
+        for part in range(len(each)):
             for step in range(at_once):
                 for j in range(neurons):
-                    room[3 + power, uint64(step * neurons + j)] = own[power, j]
+                    each[part, uint64(step * neurons + j)] = by_neuron[part, j]
     held = -1  # the row that fills all of `repeated`, if one does
     for start in range(0, shots, at_once):
         count = min(at_once, shots - start)
         draws = _draw(key, stream, (first_shot + start) * neurons, count * neurons, scratch)
-        _spread(gains, start, count, channels, neurons, gain)
+        _spread(excesses, start, count, channels, neurons, excess)
         _spread(offsets, start, count, channels, neurons, offset)
         (row, repeat), last = divmod(first_row + start, repeats), (first_row + start + count - 1) // repeats
         clean = flat[row * neurons :] if repeats == 1 or count == 1 else repeated
@@ -180,16 +181,15 @@ def fill_readings(
                 row, repeat = (row + 1, 0) if repeat + 1 == repeats else (row, repeat + 1)
         noisy = flat_out[start * neurons :]
         for j in range(count * neurons):
-            x = clean[j] + shift
-            noisy[j] = _reading(x, gain[j], offset[j], additive[j], shot[j], multiplicative[j], draws[j]) - shift
+            noisy[j] = _reading(clean[j], excess[j], offset[j], each, j, draws[j])
         if len(slopes):
             slope = flat_slopes[start * neurons :]
             for j in range(count * neurons):
-                x = clean[j] + shift
-                relative = multiplicative[j] * gain[j] * gain[j]
-                deviation = np.sqrt(additive[j] + relative * x * x + shot[j] * abs(x))
-                growth = relative * x + float32(0.5) * shot[j] * np.sign(x)
-                slope[j] = gain[j] + draws[j] * growth / (deviation + float32(1e-30))
+                x, gain = clean[j] + each[_SHIFT, j], _gain(excess[j], each, j)
+                relative = each[2, j] * gain * gain
+                deviation = np.sqrt(each[0, j] + relative * x * x + each[1, j] * abs(x))
+                growth = relative * x + float32(0.5) * each[1, j] * np.sign(x)
+                slope[j] = gain + draws[j] * growth / (deviation + float32(1e-30))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -1,7 +1,7 @@
 """The data that every other layer shares."""
 
 from hwnoise.core.calibration import Calibration, Problem
-from hwnoise.core.device import Device, Instrument, Snapshot
+from hwnoise.core.device import Device, Instrument, MatrixDevice, Snapshot
 from hwnoise.core.errors import DeviceError, FileError, HwnoiseError, InputError, LimitError
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise.drift import Drift, Line, Wander
@@ -26,6 +26,7 @@ __all__ = [
     "Line",
     "Linear",
     "MachZehnder",
+    "MatrixDevice",
     "Mode",
     "Neighbours",
     "NoiseModel",

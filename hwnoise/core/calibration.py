@@ -36,6 +36,8 @@ class Calibration(Settings):
     problems: tuple[Problem, ...] = ()
     term_covariance: Floats
     """The covariance of the errors of `noise`'s five terms, in the order of `TERMS`."""
+    alternatives: tuple[NoiseModel, ...] = ()
+    """Other models that fit the data as well as `noise` does. The interval of a prediction spans them."""
     findings: tuple[str, ...] = ()
     """In words, what `noise` holds beyond the five terms."""
     splits: dict[str, TimeSplit] = Field(default_factory=dict)

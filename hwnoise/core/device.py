@@ -76,6 +76,18 @@ class Device(Protocol):
 
 
 @runtime_checkable
+class MatrixDevice(Device, Protocol):
+    """A device that multiplies its drives by a matrix. Once programmed, it is an ordinary `Device`."""
+
+    @property
+    def signed_weights(self) -> bool:
+        """Whether one cell can hold a negative weight."""
+
+    def program(self, weights: ArrayLike) -> None:
+        """Write weights (drive, channel) in 0..1, or in -1..1 if `signed_weights`. Others write nothing."""
+
+
+@runtime_checkable
 class Timed(Protocol):
     def reading_times_s(self) -> FloatArray:
         """When each shot of the last call was taken, flattened, on a steady clock with any origin. Empty if unknown."""
@@ -112,4 +124,15 @@ def checked_drive(drive: ArrayLike, drives: int) -> FloatArray:
     if suspect and (outside := (finite_array(checked, "drive") < 0) | (checked > 1)).any():
         pattern, column = np.argwhere(outside)[0]
         raise LimitError(f"drive {column} of pattern {pattern} is {checked[pattern, column]}, outside 0..1")
+    return checked
+
+
+def checked_weights(weights: ArrayLike, device: MatrixDevice) -> FloatArray:
+    """The whole matrix as (drive, channel), or an error before any cell is written."""
+    checked, low = finite_array(weights, "weights", ["drive", "channel"]), -int(device.signed_weights)
+    if checked.shape != (shape := (device.drives, device.channels)):
+        raise InputError(f"weights has the shape {checked.shape}, but the device holds {shape}")
+    if (outside := (checked < low) | (checked > 1)).any():
+        row, column = np.argwhere(outside)[0]
+        raise LimitError(f"weight ({row}, {column}) is {checked[row, column]}, outside {low}..1")
     return checked

@@ -46,7 +46,13 @@ class Variants:
             return Case(centre, [[moved(calibration, end) for end in ends] for calibration, ends in axes])
 
         count = max((len(noise_of(each).extremes()) for each in hardware.values()), default=0)
-        return [case(number) for number in range(count)] if axes or count > 1 else []
+        cases = [case(number) for number in range(count)]
+        for calibration in calibrations:
+            sites = [name for name, each in hardware.items() if each is calibration]
+            cases += [
+                Case({**cases[0].centre, **dict.fromkeys(sites, other)}, []) for other in calibration.alternatives
+            ]
+        return cases if axes or len(cases) > 1 else []
 
     def measured(self, measure: Callable[[Models], Value]) -> list[Case[Value]]:
         return [Case(measure(case.centre), [list(map(measure, ends)) for ends in case.axes]) for case in self.cases]

@@ -25,6 +25,8 @@ from hwnoise.core.noise.terms import (
     ShotNoise,
     Structured,
     Term,
+    UnevenGain,
+    UnevenOffset,
 )
 from hwnoise.core.settings import Floats, Integers, NonNegative, Positive, Settings
 
@@ -34,6 +36,7 @@ TermName = Literal[
 TERMS: tuple[TermName, ...] = get_args(TermName)
 MOST_CHANNELS = 1 << 28
 _SETTLED_AFTER = 7  # time constants, which leave a thousandth of a step
+_LEAST_SPAN = 1e-9  # of the widest channel's
 _PROFILES = ("additive_profile", "multiplicative_profile", "shot_profile")
 
 
@@ -61,6 +64,9 @@ class NoiseModel(Settings):
     """Each channel's factor on `additive_uncorrelated`. The next two do the same for their terms."""
     multiplicative_profile: Floats | None = None
     shot_profile: Floats | None = None
+    additive_loadings: Floats | None = None
+    """How strongly the source of `additive_correlated` reaches each channel, as l in Cov = 2 D l l'. Likewise next."""
+    multiplicative_loadings: Floats | None = None
     structure: tuple[Structure, ...] = ()
     drift: dict[TermName, Drift] = Field(default_factory=dict)
 
@@ -84,6 +90,8 @@ class NoiseModel(Settings):
     channels: Annotated[int, Field(ge=1, le=MOST_CHANNELS)] | None = None
     span: tuple[float, float] | None = None
     """The signals above dark that every channel can reach. None: the model acts on activations as they are."""
+    channel_spans: Floats | None = None
+    """(2, channel): the low and the high signal that each channel can reach. Networks then use these, and not `span`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -94,6 +102,12 @@ class NoiseModel(Settings):
             raise InputError("idle_drives needs feeds")
         if self.adc_bits and not self.clip:
             raise InputError("adc_bits needs clip, the range of the converter")
+        spans = self.channel_spans
+        if spans is not None and (spans.shape[:-1] != (2,) or np.any(spans[0] > spans[1]) or self.span is None):
+            raise InputError("channel_spans must be (low, high) as (2, channel), and needs span")
+        for name in ("additive_loadings", "multiplicative_loadings"):
+            if (values := getattr(self, name)) is not None and values.ndim != 1:
+                raise InputError(f"{name} must have the shape (channel,), not {values.shape}")
         for name in (*_PROFILES, "gain", "dark_offset"):
             if (values := getattr(self, name)) is not None and values.ndim > 1:
                 raise InputError(f"{name} must be one number, or one for each channel, not of shape {values.shape}")
@@ -107,7 +121,7 @@ class NoiseModel(Settings):
         return self
 
     def _channel_counts(self) -> dict[str, int]:
-        counts = {name: len(value) for name, value in self if isinstance(value, np.ndarray) and value.ndim}
+        counts = {name: value.shape[-1] for name, value in self if isinstance(value, np.ndarray) and value.ndim}
         counts |= {f"structure[{index}]": part.channels for index, part in enumerate(self.structure)}
         if isinstance(self.response, Table) and self.response.signal.ndim == 2:
             counts["response"] = len(self.response.signal)
@@ -150,14 +164,17 @@ class NoiseModel(Settings):
     @functools.cached_property
     def _terms(self) -> tuple[Term, ...]:
         def one_of_five(kind: type[Term], *details: Any) -> Term:
-            name = TERMS[stream := FIVE_TERMS.index(kind)]
+            stream = next(number for number, base in enumerate(FIVE_TERMS) if issubclass(kind, base))
+            name = TERMS[stream]
             return kind(name, getattr(self, name), *details, drift=self.drift.get(name), stream=stream)
 
+        offsets, gains = self.additive_loadings, self.multiplicative_loadings
+        gain_variance = 2 * self.multiplicative_correlated * (1.0 if gains is None else gains**2)
         terms = [
             one_of_five(OwnOffset, self.additive_profile),
-            one_of_five(SharedOffset),
-            one_of_five(OwnGain, self.multiplicative_profile, 2 * self.multiplicative_correlated),
-            one_of_five(SharedGain),
+            one_of_five(SharedOffset if offsets is None else UnevenOffset, offsets),
+            one_of_five(OwnGain, self.multiplicative_profile, gain_variance),
+            one_of_five(SharedGain if gains is None else UnevenGain, gains),
             one_of_five(ShotNoise, self.shot_profile),
         ]
         for index, part in enumerate(self.structure):
@@ -249,6 +266,18 @@ class NoiseModel(Settings):
         """The lowest and the highest signal (2, channel) that each channel can give, before crosstalk."""
         ends = self.response(self.response.branch()) * (1.0 if self.gain is None else self.gain)
         return np.broadcast_to([np.minimum(*ends), np.maximum(*ends)], (2, channels))
+
+    def span_ends(self) -> FloatArray:
+        """The ends of the span that networks use, the one nearer to dark first: as (2,), or (2, channel).
+
+        A channel that reaches next to nothing keeps the common span, since dividing by its own would blow up its noise.
+        """
+        assert self.span is not None
+        if (spans := self.channel_spans) is None:
+            return np.array(sorted(self.span, key=abs))
+        widths = spans[1] - spans[0]
+        spans = np.where(widths > _LEAST_SPAN * widths.max(), spans, np.array(self.span)[:, None])
+        return np.where(np.abs(spans[0]) <= np.abs(spans[1]), spans, spans[::-1])
 
     def on_device(self, channels: int) -> "NoiseModel":
         """The model with its channel count attached, and the span that its response and `clip` allow."""

@@ -34,6 +34,8 @@ class Term:
     """Whether it is Gaussian, given the signal and the shared gain."""
     exact: ClassVar[bool] = False
     """Whether its mean is zero, and `variance` and `loadings` are its true second moments."""
+    held: ClassVar[bool] = False
+    """Whether it is drawn once for each setting of the drives, and not for each reading. Averaging then leaves it."""
     on_drive: ClassVar[bool] = False
     """Whether it is added to each channel's drive, and not to its signal."""
 
@@ -105,26 +107,32 @@ class ShotNoise(OwnNoise):
 class OwnGain(OwnNoise):
     """x_i g √(2 D_M^U) u_i. It multiplies the shared gain g, so `sample` takes x_i g as its signal."""
 
-    shared_gain_variance: float = 0.0
+    shared_gain_variance: float | FloatArray = 0.0
     power = 2
 
     def sample(self, signal: FloatArray, draws: FloatArray) -> FloatArray:
         return np.sqrt(self.level(signal.shape[-1])) * signal * draws
 
     def variance(self, signal: FloatArray) -> FloatArray:
-        return (1 + self.shared_gain_variance) * super().variance(signal)
+        shared = np.atleast_1d(self.shared_gain_variance)[: signal.shape[-1]]
+        return (1 + shared) * super().variance(signal)
 
 
 @dataclass(frozen=True, eq=False)
 class Mixed(Term):
     """Gaussian sources z that reach the channels through a matrix L. It adds L z, or x · (L z) if `power` is 2."""
 
+    by_channel: FloatArray | None = None
+    """The loadings of its one source. None: 1 in each channel."""
     gaussian = exact = shared = True
     _matrices: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
 
     def _mixing(self, channels: int) -> Any:
         """L as (channel, source), dense or sparse."""
-        return np.full((channels, 1), math.sqrt(2 * self.intensity))
+        return math.sqrt(2 * self.intensity) * self.reach(channels)[:, None]
+
+    def reach(self, channels: int) -> FloatArray:
+        return np.ones(channels) if self.by_channel is None else self.by_channel[:channels]
 
     def mixing(self, channels: int) -> Any:
         if channels not in self._matrices:
@@ -158,6 +166,14 @@ class SharedGain(Mixed):
     """x_i √(2 D_M^C) u, the same factor in all channels."""
 
     power = 2
+
+
+class UnevenOffset(SharedOffset):
+    """A shared offset that reaches each channel through its own loading."""
+
+
+class UnevenGain(SharedGain):
+    """A shared gain that reaches each channel through its own loading."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,7 +9,7 @@ from hwnoise.core.noise.model import TERMS
 from hwnoise.io.atomic import PathLike, reason, write_text
 from hwnoise.io.native.versions import require_version
 
-_FORMAT, _FORMAT_VERSION = "hwnoise-calibration", 1
+_FORMAT, _FORMAT_VERSION = "hwnoise-calibration", 2
 MAX_BYTES = 1 << 30
 _LARGEST = 1e150  # its square is still a float
 

@@ -183,7 +183,7 @@ class AnalogStep:
         gradient = np.empty((len(driven) * repeats, neurons), driven.dtype) if slopes else None
         if self.sampler.on_drive:
             driven, repeats = self._through_drives(driven, first_shot, repeats), 1
-        outputs = self.sampler.sample(driven, repeats, first_shot, gradient)
+        outputs = self.sampler.sample(driven, repeats, first_shot, gradient, hold=readings)
         if not all(type(step) in (AddDark, Clip, Digitize) for step in self._path.to_reading):
             outputs = self._on_whole_tiles(outputs, lambda signal: self._path.signal_for(self._path.reading(signal)))
         elif not self.is_linear:

@@ -11,8 +11,8 @@ def averaged(noise: NoiseModel, shots: int) -> NoiseModel:
     if period == 1:
         return noise
     drifts = {term: term.drift or Drift() for term in noise.terms}
-    left = {term.name: drift.left_in_mean(shots) for term, drift in drifts.items()}
-    own, shared = (next((term for term in drifts if type(term) is kind), None) for kind in (OwnGain, SharedGain))
+    left = {term.name: 1.0 if term.held else drift.left_in_mean(shots) for term, drift in drifts.items()}
+    own, shared = (next((term for term in drifts if isinstance(term, kind)), None) for kind in (OwnGain, SharedGain))
     if own and shared:  # their product is a noise of its own
         gain, product = 2 * shared.intensity, drifts[own].left_in_mean(shots, drifts[shared])
         left[own.name] = (left[own.name] + gain * product) / (1 + gain * left[shared.name])
