@@ -1,7 +1,7 @@
 """The report's sections on what the noise does to a network, and on what can be done about it."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,6 +33,10 @@ def network_section(
     calibration: NoiseModel | Calibration,
     prediction: Outputs | None = None,
     budget: Budget | None = None,
+    *,
+    analog: Any = None,
+    metric: Any = None,
+    ranges: str | None = None,
 ) -> Section:
     """Predicted beside simulated accuracy; or, without labels, the rms error of the outputs. Then the budget."""
     whole = scenario_of(network, inputs, calibration)
