@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.calibration.measuring.goals import Goal
-from hwnoise.calibration.measuring.plans import complete_plan
+from hwnoise.calibration.measuring.plans import complete_plan, probes_of
 from hwnoise.core.device import Device, Planned
 from hwnoise.core.errors import InputError
 from hwnoise.core.plan import Plan
+from hwnoise.core.probes import ProbePlan
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
 from hwnoise.io.importing.recordings import reading_errors
-from hwnoise.io.native.netcdf import read_planned
+from hwnoise.io.native.netcdf import finished_part, read_planned
 from hwnoise.io.recorder import record
 
 
@@ -46,14 +47,23 @@ def acquire(
     goal = Goal(precision=precision, time_budget_s=time_budget_s)
     given = {"patterns": patterns, "repeats": repeats, "dark_repeats": dark_repeats}
     own = (device.plan if isinstance(device, Planned) else None) or Plan()
+    if patterns is not None and probes_of(own):
+        own = own.replace(probes=None)  # their places were among other patterns
     plan = complete_plan(device, own.replace(**{name: value for name, value in given.items() if value is not None}))
     plan = goal.fitted(plan, device)
     assert plan.patterns is not None
-    one_pass = plan.patterns
+    one_pass, passes, probes = plan.patterns, 1, probes_of(plan)
+    if resume and out is not None and Path(out).exists():
+        passes, probes = _as_planned(out, len(one_pass))
     measure = functools.partial(
-        record, device, repeats=plan.repeats, dark_repeats=plan.dark_repeats or 0, out=out, progress=progress
+        record,
+        device,
+        repeats=plan.repeats,
+        dark_repeats=plan.dark_repeats or 0,
+        probes=probes,
+        out=out,
+        progress=progress,
     )
-    passes = _planned_passes(out, len(one_pass)) if resume and out is not None else 1
     recording = measure(np.tile(one_pass, (passes, 1)), resume=resume, overwrite=overwrite)
     pass_s = goal.pass_duration_s(plan, device, (time.monotonic() - started) / passes)
     seen: dict[str, tuple[int, float]] = {}
@@ -63,9 +73,10 @@ def acquire(
     return recording
 
 
-def _planned_passes(out: PathLike, patterns: int) -> int:
-    """An interrupted run may already have been lengthened to meet a goal."""
-    if not Path(out).exists():
-        return 1
+def _as_planned(out: PathLike, patterns: int) -> tuple[int, ProbePlan | None]:
+    """The passes and probes of an interrupted run. It may already have been lengthened to meet a goal."""
     with reading_errors(out):
-        return max(len(read_planned(out)[0]["readings"]) // patterns, 1)
+        fields, _ = read_planned(out)
+        planned = len(fields["readings"])
+        probes = finished_part(fields, planned).probes
+    return max(planned // patterns, 1), probes.plan if probes else None

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from hwnoise.calibration.calibrating import calibrate
+from hwnoise.calibration.measuring.plans import duration_s, probes_of
 from hwnoise.core.device import Device, Paced
 from hwnoise.core.errors import InputError
 from hwnoise.core.plan import Plan
@@ -15,6 +16,7 @@ from hwnoise.core.recording import Recording
 from hwnoise.core.settings import Positive, Settings
 
 MOST_PASSES, MOST_READINGS = 400, 1 << 28
+_LEAST_REPEATS_WITH_PROBES = 10
 _log = logging.getLogger(__name__)
 
 
@@ -27,7 +29,11 @@ class Goal(Settings):
         """The plan with fewer repeats, if one pass of it would overrun the budget."""
         if self.time_budget_s is None or not isinstance(device, Paced):
             return plan
-        while (needed_s := device.duration_s(plan)) > self.time_budget_s:
+        full, probes = plan, probes_of(plan)
+        while (needed_s := duration_s(device, plan)) > self.time_budget_s:
+            if probes and plan.repeats <= _LEAST_REPEATS_WITH_PROBES:
+                _log.warning("The time budget leaves no room for random patterns, so nothing will check the response.")
+                return self.fitted(full.replace(probes=False), device)
             if plan.repeats == 2:
                 raise InputError(
                     f"a time budget of {self.time_budget_s:g} s is too short: the patterns take {needed_s:.3g} s even "
@@ -35,13 +41,21 @@ class Goal(Settings):
                 )
             dark_repeats = plan.dark_repeats and max(plan.dark_repeats * 4 // 5, 2)
             plan = plan.replace(repeats=max(plan.repeats * 4 // 5, 2), dark_repeats=dark_repeats)
+            if probes:
+                fewer = max(probes.repeats * plan.repeats // full.repeats, 2)
+                plan = plan.replace(probes=probes.replace(repeats=fewer))
         _log.info("One pass of %d repeats should take %s.", plan.repeats, _clock(needed_s))
         return plan
 
     @staticmethod
     def pass_duration_s(plan: Plan, device: Device, measured_s: float) -> float:
         """The measured time falls short after a resume, and the device's own forecast may be optimistic."""
-        return max(measured_s, device.duration_s(plan.replace(dark_repeats=0)) if isinstance(device, Paced) else 0.0)
+        later_pass = plan.replace(dark_repeats=0, probes=False)
+        if not isinstance(device, Paced):
+            return measured_s
+        forecast_s = device.duration_s(later_pass)
+        share = forecast_s / max(duration_s(device, plan), 1e-9) if probes_of(plan) else 1.0
+        return max(measured_s * share, forecast_s)
 
     def more_passes(
         self, recording: Recording, done: int, pass_s: float, spent_s: float, seen: dict[str, tuple[int, float]]

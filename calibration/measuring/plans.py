@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from hwnoise.calibration.measuring.probing import default_probes
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.device import Device, Planned, checked_drive
+from hwnoise.core.device import Device, Paced, Planned, checked_drive
 from hwnoise.core.errors import InputError
 from hwnoise.core.plan import Plan
+from hwnoise.core.probes import ProbePlan
 
 # Close together near zero, where additive, shot and multiplicative noise part ways.
 _LEVELS = np.array([0.0, 0.03, 0.08, 0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85, 0.93, 1.0])
@@ -38,7 +40,7 @@ def balanced(patterns: FloatArray) -> FloatArray:
 
 
 def complete_plan(device: Device, plan: Plan | None = None) -> Plan:
-    """`plan`, or else the device's own, with its patterns as (pattern, drive) and its dark filled in. Does no I/O."""
+    """`plan`, or else the device's own, with its patterns as (pattern, drive) and its dark and probes filled in."""
     plan = plan or (device.plan if isinstance(device, Planned) else None) or Plan()
     if plan.patterns is None:
         patterns = default_patterns(device.drives)
@@ -53,4 +55,20 @@ def complete_plan(device: Device, plan: Plan | None = None) -> Plan:
             "the plan asks for dark readings, but the device cannot go dark: give its sources a dark level"
         )
     dark_repeats = 2 * plan.repeats * device.has_dark if plan.dark_repeats is None else plan.dark_repeats
-    return Plan(patterns=patterns, repeats=plan.repeats, dark_repeats=dark_repeats)
+    probes = plan.patterns is None if plan.probes is None else plan.probes
+    if probes is True:
+        probes = default_probes(device.drives, len(patterns), plan.repeats, with_dark=dark_repeats > 0)
+    return Plan(patterns=patterns, repeats=plan.repeats, dark_repeats=dark_repeats, probes=probes)
+
+
+def probes_of(plan: Plan) -> ProbePlan | None:
+    """The probes of a complete plan."""
+    return plan.probes if isinstance(plan.probes, ProbePlan) else None
+
+
+def duration_s(device: Paced, plan: Plan) -> float:
+    """How long a complete plan should take, with its probes."""
+    total = device.duration_s(plan.replace(probes=False))
+    if probes := probes_of(plan):
+        total += device.duration_s(Plan(patterns=probes.drive, repeats=probes.repeats, dark_repeats=0))
+    return total

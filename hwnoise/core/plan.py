@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from hwnoise.core.errors import InputError, LimitError
+from hwnoise.core.probes import ProbePlan
 from hwnoise.core.settings import Floats, Settings
 
 
@@ -18,6 +19,8 @@ class Plan(Settings):
     repeats: Annotated[int, Field(ge=2)] = 200
     dark_repeats: NonNegativeInt | None = None
     """None: twice `repeats`, on a device that can go dark."""
+    probes: bool | ProbePlan | None = None
+    """Short bursts between the patterns: dark, reference and random. None: with the default patterns only."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

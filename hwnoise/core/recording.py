@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hwnoise.core.arrays import FloatArray, finite_array, real_array
+from hwnoise.core.arrays import FloatArray, IntArray, finite_array, real_array
 from hwnoise.core.device import Snapshot, checked_drive
 from hwnoise.core.errors import InputError
+from hwnoise.core.probes import Probes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +40,8 @@ class Recording:
     """What a reader assumed or left out."""
     unfinished_patterns: int = 0
     """How many more patterns an interrupted run had planned."""
+    probes: Probes | None = None
+    """Short bursts between the patterns: returns to the dark and to a reference, and random patterns."""
 
     def __post_init__(self) -> None:
         def keep(name: str, value: object) -> None:
@@ -66,6 +69,13 @@ class Recording:
                 if number.size != 1 or not number.item() > 0:
                     raise InputError(f"{name} must be one positive number, not {value}")
                 keep(name, number.item())
+        if self.probes is not None:
+            drives = None if self.drive is None else self.drive.shape[1]
+            sizes = self.probes.readings.shape[2], self.probes.drive.shape[1]
+            if sizes != (self.channels, drives or sizes[1]):
+                raise InputError(
+                    f"the probes have {sizes[0]} channels and {sizes[1]} drives, unlike the readings: give probes=None"
+                )
         keep("notes", tuple(self.notes))
         if self.channel_names is not None:
             keep("channel_names", tuple(str(name) for name in self.channel_names))
@@ -87,6 +97,16 @@ class Recording:
     @property
     def channels(self) -> int:
         return int(self.readings.shape[2])
+
+    def first_readings(self) -> tuple[IntArray, IntArray]:
+        """How many readings were taken before each pattern, and before each probe: a clock for a device without one."""
+        dark = 0 if self.dark is None else len(self.dark)
+        patterns = dark + self.repeats * np.arange(self.patterns)
+        if self.probes is None:
+            return patterns, np.empty(0, np.int64)
+        before, repeats = self.probes.before, self.probes.repeats
+        earlier = np.searchsorted(before, np.arange(self.patterns), side="right")
+        return patterns + repeats * earlier, dark + self.repeats * before + repeats * np.arange(len(before))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a netCDF file."""

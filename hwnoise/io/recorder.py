@@ -10,6 +10,7 @@ import numpy as np
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.device import Device, Seekable, Timed, checked_drive
 from hwnoise.core.errors import DeviceError, FileError, InputError
+from hwnoise.core.probes import ProbePlan, Probes, Role
 from hwnoise.core.progress import progress_bar
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
@@ -23,6 +24,7 @@ def record(
     repeats: int,
     dark_repeats: int = 0,
     *,
+    probes: ProbePlan | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -32,18 +34,20 @@ def record(
 ) -> Recording:
     """Measure the dark, then each pattern. With `out`, whatever is finished is on the disk before more is measured.
 
-    `extends` is a recording just made, which already holds the dark and the first of these patterns.
+    `probes` are measured between the patterns. `extends` is a recording just made, which already holds the dark, the
+    probes and the first of these patterns.
     """
     drive = checked_drive(drive, device.drives)
     if resume and out is None:
         raise InputError("resume needs out, the file of the interrupted run")
-    fields, finished = _blank_fields(device, drive, repeats, dark_repeats), 0
+    fields, finished = _blank_fields(device, drive, repeats, dark_repeats) | _blank_probes(device, probes), 0
     if extends:
         fields, finished = _extended(fields, extends), extends.patterns
     if out is not None and resume and Path(out).exists():
         fields, finished = _resumed(out, fields)
         if finished and isinstance(device, Seekable):
-            device.seek(dark_repeats + finished * repeats)
+            probed = int(np.sum(probes.before < finished)) * probes.repeats if probes else 0
+            device.seek(dark_repeats + finished * repeats + probed)
     elif out is not None:
         netcdf.create(out, fields, finished, overwrite=overwrite)
     slots = None if out is None else netcdf.Slots(out)
@@ -61,6 +65,10 @@ def record(
             store(0, dark=_shaped(device.measure_dark(dark_repeats), (dark_repeats, device.channels)))
         for first in range(finished, len(drive), patterns_per_call):
             part = drive[first : first + patterns_per_call]
+            for index in np.flatnonzero((probes.before - first) // len(part) == 0) if probes else ():
+                assert probes is not None
+                probed_readings = _probed(device, probes, index)
+                store(index, probe_readings=probed_readings, probe_times_s=clock.times_s(1, probes.repeats))
             readings = _shaped(device.measure(part, repeats), (len(part), repeats, device.channels))
             store(first, readings=readings, times_s=clock.times_s(len(part), repeats))
             if slots:
@@ -82,6 +90,21 @@ def _blank_fields(device: Device, drive: FloatArray, repeats: int, dark_repeats:
     } | {name: getattr(snapshot, name) for name in ("units", "interval_s", "bandwidth_hz", "integration_s", "grid")}
 
 
+def _blank_probes(device: Device, plan: ProbePlan | None) -> dict[str, Any]:
+    if plan is None:
+        return {}
+    readings = np.broadcast_to(np.nan, (len(plan.drive), plan.repeats, device.channels))
+    drive = checked_drive(plan.drive, device.drives)
+    return netcdf.probe_fields(Probes(readings, drive=drive, role=plan.role, before=plan.before))
+
+
+def _probed(device: Device, plan: ProbePlan, index: int) -> FloatArray:
+    """One probe's readings, as (1, repeat, channel)."""
+    if plan.role[index] == Role.DARK:
+        return np.asarray(_shaped(device.measure_dark(plan.repeats), (plan.repeats, device.channels)))[None]
+    return _shaped(device.measure(plan.drive[index : index + 1], plan.repeats), (1, plan.repeats, device.channels))
+
+
 def _with_rows(whole: FloatArray, first: int, rows: FloatArray) -> FloatArray:
     """Blank fields take no memory until they are filled, and one call that gives everything is not copied."""
     if len(rows) == len(whole):
@@ -92,7 +115,7 @@ def _with_rows(whole: FloatArray, first: int, rows: FloatArray) -> FloatArray:
 
 
 def _extended(blank: dict[str, Any], done: Recording) -> dict[str, Any]:
-    fields = blank | {"dark": done.dark, "started_utc": done.started_utc}
+    fields = blank | {"dark": done.dark, "started_utc": done.started_utc} | netcdf.probe_fields(done.probes)
     for name in ("readings", "times_s"):
         if (rows := getattr(done, name)) is not None:
             fields[name] = np.concatenate([rows, blank[name][done.patterns :]])
@@ -104,7 +127,8 @@ def _resumed(out: PathLike, wanted: dict[str, Any]) -> tuple[dict[str, Any], int
         stored, finished = netcdf.read_planned(out)
     if changes := list(_differences("", _settings(stored), _settings(wanted))):
         raise FileError(f"cannot resume {out}, since settings have changed: {'; '.join(changes[:5])}")
-    if not np.array_equal(stored["drive"], wanted["drive"]):
+    planned = ("drive", "probe_drive", "probe_role", "probe_before")
+    if not all(np.array_equal(stored.get(name, ()), wanted.get(name, ())) for name in planned):
         raise FileError(f"cannot resume {out}, since the drives of the plan's patterns have changed")
     return stored, finished
 

@@ -72,17 +72,20 @@ def _check_target(out: Path, bench: Path, resume: bool, overwrite: bool) -> None
 
 
 def _preview(device: Device, plan: "Plan", as_json: bool) -> None:
+    from hwnoise.calibration.measuring import plans
     from hwnoise.drivers import Bench
 
     assert plan.patterns is not None
-    duration_s = device.duration_s(plan) if isinstance(device, Paced) else None
+    duration_s = plans.duration_s(device, plan) if isinstance(device, Paced) else None
     if isinstance(device, Bench):
         steps, outputs = device.layout.schedule(plan), device.layout.output_names()
     else:
         steps = {f"pattern {index}": drive for index, drive in enumerate(plan.patterns)}
         outputs = [f"drive {index}" for index in range(device.drives)]
+    probes = plans.probes_of(plan)
     if as_json:
         sizes = {"patterns": len(plan.patterns), "repeats": plan.repeats, "dark_repeats": plan.dark_repeats}
+        sizes |= {"probes": len(probes.drive) if probes else 0, "probe_repeats": probes.repeats if probes else 0}
         levels = {step: values.tolist() for step, values in steps.items()}
         print_json(
             {**sizes, "channels": device.channels, "duration_s": duration_s, "outputs": outputs, "levels": levels}
@@ -94,5 +97,10 @@ def _preview(device: Device, plan: "Plan", as_json: bool) -> None:
     for step, values in steps.items():
         typer.echo(f"{step:>12}: " + " ".join(f"{value:9.6g}" for value in values[:_SHOWN_DRIVES]) + more)
     typer.echo(f"{len(plan.patterns)} patterns of {plan.repeats} repeats, and {plan.dark_repeats} dark readings")
+    if probes:
+        typer.echo(
+            f"between them, {len(probes.drive)} probes of {probes.repeats} repeats: dark, a reference, and random "
+            "patterns over each output's whole range"
+        )
     duration = "no instrument to wait for" if duration_s is None else f"about {timedelta(seconds=round(duration_s))}"
     typer.echo(f"expected duration: {duration}. Nothing was opened.")

@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 
 from hwnoise.core.device import Snapshot
 from hwnoise.core.errors import FileError
+from hwnoise.core.probes import Probes
 from hwnoise.core.recording import Recording
 from hwnoise.core.version import VERSION
 from hwnoise.io.atomic import PathLike, reason, replacing
 from hwnoise.io.native.npz import MAP_ABOVE_BYTES
 from hwnoise.io.native.versions import require_version
 
-_FORMAT, _FORMAT_VERSION = "hwnoise-recording", 1
+_FORMAT, _FORMAT_VERSION = "hwnoise-recording", 2
+_VERSION_WITHOUT_PROBES = 1
 _LABELS = ("units", "interval_s", "bandwidth_hz", "integration_s", "grid", "started_utc")
 _TEXT_LISTS = ("channel_names", "notes")
 _VARIABLES = {
@@ -28,12 +30,26 @@ _VARIABLES = {
     "dark": (("dark_repeat", "channel"), "readings with the light off"),
     "drive": (("pattern", "input"), "drive, from 0 to 1"),
     "times_s": (("pattern", "repeat"), "seconds since started_utc; NaN if unknown"),
-    "finished": (("pattern",), "1 once the pattern is stored"),
+    "finished": (("pattern",), "1 once the pattern, and the probes before it, are stored"),
+    "probe_readings": (("probe", "probe_repeat", "channel"), "readings of the short bursts between the patterns"),
+    "probe_drive": (("probe", "input"), "drive, from 0 to 1"),
+    "probe_role": (("probe",), "0: dark, 1: reference pattern, 2: random pattern"),
+    "probe_before": (("probe",), "the pattern that the probe came before"),
+    "probe_times_s": (("probe", "probe_repeat"), "seconds since started_utc; NaN if unknown"),
 }
+_PROBE = "probe_"
 
 
 def write_recording(recording: Recording, path: PathLike, *, overwrite: bool = False) -> None:
-    create(path, vars(recording), recording.patterns, overwrite=overwrite)
+    create(path, vars(recording) | probe_fields(recording.probes), recording.patterns, overwrite=overwrite)
+
+
+def probe_fields(probes: Probes | None) -> dict[str, Any]:
+    """The probes' arrays, by their names in a file."""
+    if probes is None:
+        return {}
+    unknown = {"times_s": np.broadcast_to(np.nan, probes.readings.shape[:2])} if probes.times_s is None else {}
+    return {_PROBE + name: array for name, array in (vars(probes) | unknown).items()}
 
 
 def check_name(path: PathLike) -> None:
@@ -55,7 +71,8 @@ def create(path: PathLike, fields: dict[str, Any], finished: int, *, overwrite: 
         arrays["times_s"] = np.broadcast_to(np.nan, (patterns, repeats))
     _require_space(path, sum(array.nbytes for array in arrays.values() if array is not None))
     with replacing(path) as temporary, _FailsOnClosing(temporary, "w+") as raw, h5netcdf.File(raw, "w") as file:
-        file.attrs.update(format=_FORMAT, format_version=_FORMAT_VERSION, written_by=f"hwnoise {VERSION}")
+        version = _VERSION_WITHOUT_PROBES if arrays["probe_readings"] is None else _FORMAT_VERSION
+        file.attrs.update(format=_FORMAT, format_version=version, written_by=f"hwnoise {VERSION}")
         file.attrs.update({name: fields[name] for name in _LABELS if fields[name] is not None})
         file.attrs.update({name: json.dumps(fields[name]) for name in _TEXT_LISTS if fields.get(name)})
         file.attrs["simultaneous"] = int(fields["simultaneous"])
@@ -69,7 +86,7 @@ def create(path: PathLike, fields: dict[str, Any], finished: int, *, overwrite: 
             dtype = np.promote_types(array.dtype, np.float32 if array.dtype.kind == "f" else np.uint8)
             variable = file.create_variable(name, axes, dtype)
             variable.attrs["long_name"] = meaning
-            if fields["units"] and name in ("readings", "dark"):
+            if fields["units"] and name in ("readings", "dark", "probe_readings"):
                 variable.attrs["units"] = fields["units"]
             rows = max(1, (32 << 20) // array[0].nbytes)
             for start in range(0, len(array), rows):
@@ -147,7 +164,16 @@ def finished_part(fields: dict[str, Any], finished: int) -> Recording:
     cut = {name: fields[name][:finished] for name in ("readings", "drive", "times_s") if fields.get(name) is not None}
     if np.isnan(cut["times_s"]).any():
         cut["times_s"] = None
-    return Recording(**(fields | cut), unfinished_patterns=len(fields["readings"]) - finished)
+    own = {name: value for name, value in fields.items() if not name.startswith(_PROBE)}
+    left = len(fields["readings"]) - finished
+    return Recording(**(own | cut), unfinished_patterns=left, probes=_finished_probes(fields, finished))
+
+
+def _finished_probes(fields: dict[str, Any], finished: int) -> Probes | None:
+    if not (count := int(np.sum(np.asarray(fields.get("probe_before", ())) < finished))):
+        return None
+    cut = {name.removeprefix(_PROBE): array[:count] for name, array in fields.items() if name.startswith(_PROBE)}
+    return Probes(**(cut | ({"times_s": None} if np.isnan(cut["times_s"]).any() else {})))
 
 
 def read_netcdf(path: PathLike) -> Recording:
