@@ -18,6 +18,8 @@ class Wander(Settings):
 
     fraction: Fraction
     memory_readings: Positive
+    growing: bool = False
+    """Whether it had not levelled off by the end of the measurement, as a random walk and 1/f noise never do."""
 
 
 class Line(Settings):
@@ -32,6 +34,10 @@ class Drift(Settings):
 
     wanders: tuple[Wander, ...] = ()
     lines: tuple[Line, ...] = ()
+    interval_s: Positive | None = None
+    """The time from one reading to the next, if it is known."""
+    holds_readings: Positive | None = None
+    """The duration over which the term has its stated variance. Only `growing` wanders depend on it: see `lasting`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -42,6 +48,43 @@ class Drift(Settings):
     @property
     def slow_fraction(self) -> float:
         return sum(wander.fraction for wander in self.wanders) + sum(line.fraction for line in self.lines)
+
+    @property
+    def memories_s(self) -> tuple[float, ...] | None:
+        """Each wander's memory in seconds, or None without `interval_s`."""
+        interval_s = self.interval_s
+        return None if interval_s is None else tuple(wander.memory_readings * interval_s for wander in self.wanders)
+
+    def read_every(self, interval_s: float) -> "Drift":
+        """The same drift in seconds, for a device that is read at another interval."""
+        if self.interval_s is None:
+            raise InputError("this drift is known only in readings: give it the interval_s at which it was measured")
+        ratio = self.interval_s / interval_s
+        return Drift(
+            wanders=[wander.replace(memory_readings=wander.memory_readings * ratio) for wander in self.wanders],
+            lines=[line.replace(cycles_per_reading=line.cycles_per_reading / ratio) for line in self.lines],
+            interval_s=interval_s,
+            holds_readings=self.holds_readings and self.holds_readings * ratio,
+        )
+
+    def lasting(self, readings: float) -> tuple[float, "Drift"]:
+        """The factor on the term's variance, and its drift, in a run of so many readings that follows the measurement.
+
+        A `growing` wander is continued as a random walk, which outgrows 1/f noise. A walk that had the variance V over
+        T readings is, over the next R, at a mean squared distance of V (2 + 3 R / T) from its earlier mean. Its memory
+        grows by the same factor, so that its steps from reading to reading stay as they were.
+        """
+        if self.holds_readings is None or not any(wander.growing for wander in self.wanders):
+            return 1.0, self
+        growth = 2 + 3 * readings / self.holds_readings
+        growths = [growth if wander.growing else 1.0 for wander in self.wanders]
+        factor = 1 + sum(wander.fraction * (each - 1) for wander, each in zip(self.wanders, growths, strict=True))
+        wanders = [
+            Wander(fraction=min(wander.fraction * each / factor, 1.0), memory_readings=wander.memory_readings * each)
+            for wander, each in zip(self.wanders, growths, strict=True)
+        ]
+        lines = [line.replace(fraction=line.fraction / factor) for line in self.lines]
+        return factor, Drift(wanders=wanders, lines=lines, interval_s=self.interval_s)
 
     def correlation(self, lag_readings: ArrayLike) -> FloatArray:
         lag = np.abs(np.asarray(lag_readings, np.float64))
@@ -82,4 +125,4 @@ class Drift(Settings):
             Line(fraction=share(line, "lines"), cycles_per_reading=line.cycles_per_reading * period)
             for line in self.lines
         ]
-        return Drift(wanders=wanders, lines=lines)
+        return Drift(wanders=wanders, lines=lines, interval_s=self.interval_s and self.interval_s * period)
