@@ -13,9 +13,9 @@ from hwnoise.core.settings import Positive, Settings
 class Ageing(Settings):
     """With t = age + `reference_s` and L = ln(t / `reference_s`), a cell that was written as g holds
 
-        g · exp(-ν L) · (1 + flicker · √ln((t + read_s) / (2 read_s)) · ξ₁) + shift · L + walk_sd · √L · ξ₂
+        g · exp(-n L) · (1 + flicker · √ln((t + read_s) / (2 read_s)) · ξ₁) + shift · L + walk_sd · √L · ξ₂
 
-    where ν = |exponent + exponent_sd · ξ₃|, and each ξ is a unit Gaussian of that cell and that programming. The power
+    where n = |exponent + exponent_sd · ξ₃|, and each ξ is a unit Gaussian of that cell and that programming. The power
     law is the conductance drift of phase-change memory, and the walk is the relaxation of resistive memory. Each
     setting but the times may depend on the weight, as `MatrixModel.programming_sd` does.
 
@@ -36,7 +36,7 @@ class Ageing(Settings):
     read_s: Positive = 250e-9
     """How long one reading takes."""
     compensated: bool = True
-    """Whether each tile's outputs are scaled by the mean size of its weights when written, over that size now."""
+    """Whether each layer's outputs are scaled by the mean size of its weights when written, over that size now."""
 
     def aged(self, held: FloatArray, wanted: FloatArray, age_s: float, rng: np.random.Generator) -> FloatArray:
         """What cells hold after `age_s`, that were asked for `wanted` and got `held`. One seed gives one history."""

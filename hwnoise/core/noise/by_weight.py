@@ -28,7 +28,7 @@ def _checked_size(value: Any) -> float | tuple[float, ...]:
 
 _as_it_is = PlainSerializer(lambda value: value)
 ByWeight = Annotated[float | tuple[float, ...], PlainValidator(_checked), _as_it_is]
-"""One number; or its values at evenly spaced sizes of the weight, from 0 to 1. A function is turned into such a list."""
+"""One number; or its values at evenly spaced sizes of the weight, from 0 to 1. A function becomes such a list."""
 SizeByWeight = Annotated[float | tuple[float, ...], PlainValidator(_checked_size), _as_it_is]
 """`ByWeight`, and not negative."""
 

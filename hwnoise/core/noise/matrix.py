@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from hwnoise.core.errors import InputError
+from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise import matrix_presets
 from hwnoise.core.noise.ageing import Ageing
 from hwnoise.core.noise.by_weight import SizeByWeight, rms, times
@@ -22,12 +23,13 @@ Bits = Annotated[int, Field(ge=1, le=32)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 _PLANCK_TIMES_LIGHT_SPEED = 1.98644586e-25  # J m
 _OUTPUT = "output_"  # before the names of the readout's own terms
-_NO_CELL_MAP = {"cell_response": Linear(), "cell_gain": None, "cell_offset": None, "input_response": Linear()}
+_CURVES = ("cell_response", "input_response")
+_CELL_ARRAYS = ("cell_crosstalk", "cell_branch", "cell_gain", "cell_offset")
 _WITHOUT: dict[str, dict[str, Any]] = {
     "input_bits": {"input_bits": None},
     "weight_bits": {"weight_bits": None},
     "output_bits": {"output_bits": None, "output_range": None},
-    "cells": _NO_CELL_MAP,
+    "cells": dict.fromkeys(_CURVES, Linear()) | dict.fromkeys(_CELL_ARRAYS),
 }
 
 
@@ -40,9 +42,9 @@ class MatrixModel(Settings):
     that unit. The whole path is:
 
         weights → `weight_bits` → `cell_response` → `cell_gain`, `cell_offset` → programming error → `ageing` → G
-        drives → `input_bits` → `input_response` → y → `output_bits` → the path and the noise of `output`
+        drives → `input_bits` → `input_response` → y → the noise of `output` → `output_bits`
 
-    except that the converter of `output_bits` comes after the noise of `output`. By default each step does nothing.
+    By default each step does nothing.
 
     Examples
     --------
@@ -92,6 +94,10 @@ class MatrixModel(Settings):
     cell_response: Response = Field(default_factory=Linear)
     """From a cell's setting to its weight. A `Table` may hold a row for each cell, in the order (input, output).
     A cell of the "signed" encoding holds 2 f((w + 1) / 2) - 1."""
+    cell_crosstalk: Floats | None = None
+    """Heat that cells share, as a matrix C (to, from): for settings s in 0..1, the curves see √(C s²)."""
+    cell_branch: Floats | None = None
+    """(2, inputs, outputs): the ends between which each curve is used, as it sees them. None: its widest branch."""
     cell_gain: Floats | None = None
     """Each cell's known factor, in any shape that broadcasts to (inputs, outputs)."""
     cell_offset: Floats | None = None
@@ -131,7 +137,11 @@ class MatrixModel(Settings):
             shape = () if (values := getattr(self, name)) is None else values.shape
             if len(shape) > 2 or any(size not in (1, of) for size, of in zip(shape[::-1], tile[::-1], strict=False)):
                 raise InputError(f"{name} has the shape {shape}, but a tile has (inputs, outputs) = {tile}")
-        for name, count in (("cell_response", (tile[0] or 0) * (tile[1] or 0)), ("input_response", tile[0])):
+        cells = (self.inputs or 0) * (self.outputs or 0)
+        for name, wanted in (("cell_crosstalk", (cells, cells)), ("cell_branch", (2, *tile))):
+            if (values := getattr(self, name)) is not None and values.shape != wanted:
+                raise InputError(f"{name} has the shape {values.shape}, but a tile of {tile} needs {wanted}")
+        for name, count in zip(_CURVES, (cells, self.inputs), strict=True):
             curve = getattr(self, name)
             if isinstance(curve, Table) and curve.signal.ndim == 2 and len(curve.signal) != count:
                 raise InputError(f"{name} has {len(curve.signal)} curves, which does not fit a tile of {tile}")
@@ -174,8 +184,8 @@ class MatrixModel(Settings):
     @property
     def has_cell_map(self) -> bool:
         """Whether anything is known that `undo` can undo."""
-        curved = not (isinstance(self.cell_response, Linear) and isinstance(self.input_response, Linear))
-        return curved or self.cell_gain is not None or self.cell_offset is not None
+        curved = any(not isinstance(getattr(self, name), Linear) for name in _CURVES)
+        return curved or any(getattr(self, name) is not None for name in _CELL_ARRAYS)
 
     @property
     def photon_energy_j(self) -> float:
@@ -243,3 +253,17 @@ class MatrixModel(Settings):
         if self.output is None or self.output.split_known:
             return (self,)
         return tuple(self.replace(output=extreme) for extreme in self.output.extremes())
+
+    def error_axes(self, estimates: Mapping[str, Estimate | None]) -> list[tuple[Self, Self]]:
+        """The models at both ends of the interval of each weight noise that `estimates` holds."""
+
+        def at(name: str, end: float, value: float) -> Self:
+            own = getattr(self, name)
+            return self.replace(**{name: times(own, max(end, 0.0) / value) if own and value else max(end, 0.0)})
+
+        found = {name: estimates.get(name) for name in ("programming_sd", "read_sd")}
+        return [
+            (at(name, each.low, each.value), at(name, each.high, each.value))
+            for name, each in found.items()
+            if each is not None and each.low < each.high < math.inf
+        ]
