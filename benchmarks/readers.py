@@ -3,6 +3,7 @@
 Usage: python benchmarks/readers.py [megabytes]
 """
 
+import itertools
 import json
 import subprocess
 import sys
@@ -10,8 +11,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 from timing import print_table
 
 MEASURE = """
@@ -31,21 +30,19 @@ READERS = {
 
 
 def write(path, megabytes, channels):
-    """A column of times, and readings of seven digits."""
-    rng, rows = np.random.default_rng(0), max(int(min(megabytes, 10) * 1e6) // (10 * channels + 10) // 10, 10)
+    """A column of times, and readings of seven digits. One second of rows is formatted once, and used again."""
+    readings = np.random.default_rng(0).normal(0.5, 0.01, (1000 if megabytes > 0.1 else 20, channels)).round(7)
+    second = "".join(f"@.{row:03},{','.join(map(str, values))}\n" for row, values in enumerate(readings.tolist()))
     with path.open("wb") as file:
         file.write(",".join(["Time (s)", *(f"CH{index} (V)" for index in range(channels))]).encode() + b"\n")
-        readings, first = list(rng.normal(0.5, 0.01, (channels, rows)).round(7)), 0
-        while file.tell() < megabytes * 1e6:
-            table = pa.table([np.arange(first, first + rows) / 1000, *readings], names=["x"] * (channels + 1))
-            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
-            first += rows
+        for start in itertools.takewhile(lambda _: file.tell() < megabytes * 1e6, itertools.count()):
+            file.write(second.encode().replace(b"@", b"%d" % start))
 
 
 def measured(path, warm_up):
-    """The best of five runs of each reader, taken in turn."""
+    """The best of three runs of each reader, taken in turn."""
     commands = [[sys.executable, "-c", code, path, warm_up] for code in READERS.values()]
-    runs = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(5)]
+    runs = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(3)]
     return map(min, zip(*runs, strict=True))
 
 

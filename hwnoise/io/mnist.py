@@ -76,7 +76,7 @@ def _download(name: str) -> Path:
     try:
         return Path(pooch.retrieve(MIRROR + name, CHECKSUMS[name], fname=name, path=cache))
     except (OSError, ValueError) as error:
-        cause = "it does not match its checksum" if "hash" in str(error) else str(error)
+        cause = str(error) if isinstance(error, OSError) else "it does not match its checksum"
         raise FileError(f"cannot download {MIRROR + name}: {cause}. Give a folder with the MNIST files") from error
 
 

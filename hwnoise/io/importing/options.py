@@ -1,7 +1,7 @@
 """What a user can settle about files that do not explain themselves."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt
@@ -44,6 +44,9 @@ Axis = Annotated[Literal["pattern", "repeat", "channel", "row", "column"], Befor
 class ReadOptions(Settings):
     """None leaves a choice to the reader. A column is given by its name, or by its number counted from 0."""
 
+    among_others: ClassVar[bool] = False
+    is_dark: ClassVar[bool] = False
+
     channels: Annotated[Annotated[tuple[int | str, ...], Field(min_length=1)] | None, BeforeValidator(_items)] = None
     time: int | str | None = None
     """The column of times, or "none"."""
@@ -71,3 +74,13 @@ class ReadOptions(Settings):
     integration_s: Positive | None = None
     simultaneous: bool | None = None
     grid: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_sides)] = None
+
+
+class LevelOptions(ReadOptions):
+    """For one of several files, which may hold the frames of one level as well as patterns of its own."""
+
+    among_others = True
+
+
+class DarkOptions(LevelOptions):
+    is_dark = True

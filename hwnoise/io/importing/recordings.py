@@ -14,7 +14,7 @@ from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, reason
 from hwnoise.io.importing.file_names import darkness, files_in, natural, short_names
 from hwnoise.io.importing.levels import Part, join
-from hwnoise.io.importing.options import ReadOptions, RivalsError
+from hwnoise.io.importing.options import DarkOptions, LevelOptions, ReadOptions, RivalsError
 from hwnoise.io.native.netcdf import open_hdf5, read_netcdf
 
 _SUFFIXES = (
@@ -57,16 +57,13 @@ def _read(source: Any, options: ReadOptions, runs_apart: bool) -> list[Recording
     if not sources:
         raise InputError("no readings are given but the dark ones" if darks else "no file is given")
     # A dark file has no level column, though the others may.
-    dark_options = options.replace(level="none", dark_level=None)
+    dark_options = DarkOptions(**dict(options) | {"level": "none", "dark_level": None})
     dark = [(name, _read_one(one, dark_options)[0]) for name, one in darks]
     if options.variable == "all" and len(sources) == 1:
         lit, marked = _dark_apart(_read_all(sources[0][1], options))
         return [_overridden(join(lit, [*dark, *marked], options, notes), options)]
-    read = [(name, *_read_one(one, options)) for name, one in sources]
-    if len(read) + len(dark) > 1 and (unclear := [name for name, part, _ in read if _may_be_frames(part)]):
-        raise InputError(
-            f"{unclear[0]} may hold frames or patterns: give --axes repeat,row,column or --axes pattern,repeat,channel"
-        )
+    each = LevelOptions(**dict(options)) if len(sources) > 1 else options
+    read = [(name, *_read_one(one, each)) for name, one in sources]
     runs = [[part] for part in read] if runs_apart and not dark and all(whole for _, _, whole in read) else [read]
     return [_overridden(join([part[:2] for part in run], dark, options, [*notes]), options) for run in runs]
 
@@ -98,10 +95,6 @@ def _dark_apart(named: list[tuple[str, Any]]) -> tuple[list[tuple[str, Any]], li
     """The lit ones and the dark ones. What all the names say tells none apart."""
     least = min((darkness(name) for name, _ in named), default=0)
     return [one for one in named if darkness(one[0]) == least], [one for one in named if darkness(one[0]) > least]
-
-
-def _may_be_frames(part: Recording) -> bool:
-    return part.patterns > 1 and any("taken as pattern, repeat, channel" in note for note in part.notes)
 
 
 def _read_all(source: Any, options: ReadOptions) -> list[Part]:

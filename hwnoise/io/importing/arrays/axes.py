@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
 from hwnoise.io.importing.metadata import words
+from hwnoise.io.importing.options import ReadOptions
 
 _ORDER = ("pattern", "repeat", "row", "column", "channel")
 _USUAL = {
@@ -28,13 +29,15 @@ _FEW = 16
 
 def axes_of(
     shape: Sequence[int],
-    chosen: Sequence[str] | None,
+    options: ReadOptions,
     dimensions: Sequence[str],
     ours: bool,
     time_lengths: Collection[int],
     notes: list[str],
 ) -> Sequence[str]:
-    if chosen is not None:
+    if (chosen := options.axes) is not None:
+        for lacking in ("pattern", "repeat") * options.is_dark:
+            chosen = tuple(axis for axis in chosen if axis != lacking or len(chosen) <= len(shape))
         if len(chosen) != len(shape) or len(set(chosen)) != len(chosen):
             raise InputError(f"--axes must name each of the {len(shape)} axes of the shape {tuple(shape)} once")
         return chosen
@@ -63,6 +66,10 @@ def axes_of(
         raise InputError(
             f"the shape {tuple(shape)} would be {shape[0]} patterns of only {shape[1]} repeats: "
             "give --axes, such as pattern,repeat,channel or repeat,channel,pattern or repeat,row,column"
+        )
+    if len(shape) == 3 and shape[0] > 1 and options.among_others:
+        raise InputError(
+            "it may hold frames or patterns: give --axes repeat,row,column or --axes pattern,repeat,channel"
         )
     if len(shape) > 1:
         notes.append(f"The axes {tuple(shape)} were taken as {', '.join(usual)}; --axes sets another order.")

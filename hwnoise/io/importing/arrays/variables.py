@@ -217,7 +217,7 @@ def _from_array(
 ) -> Recording | RawTable:
     """A table, if some of its columns are not channels."""
     ours = main.leaf.strip().lower() == "readings"
-    axes = axes_of(main.shape, options.axes, main.dimensions, ours, {one.size for one in times}, notes)
+    axes = axes_of(main.shape, options, main.dimensions, ours, {one.size for one in times}, notes)
     readings, grid = arranged(main.load(), axes)
     times = [one for one in times if one.size == readings.shape[1]][:1]
     clock = [(one.leaf, one.load().ravel(), one.unit) for one in times]

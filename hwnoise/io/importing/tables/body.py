@@ -1,7 +1,7 @@
 """Reads rows one by one: the careful way, for sheets and for the odd stretches of a text file."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,12 +34,10 @@ def numbers_of(cells: Sequence[str], places: Sequence[int], column: Column, deci
 class RowReader:
     """Passes over empty rows, comments, repeats of the header and a footer. Anything else must be readings."""
 
-    def __init__(
-        self, layout: TableLayout, numbers: Sequence[int], texts: Sequence[int], notes: list[str], word: str
-    ) -> None:
-        self._layout, self._notes, self._word = layout, notes, word
+    def __init__(self, layout: TableLayout, numbers: Sequence[int], texts: Sequence[int], notes: list[str]) -> None:
+        self.layout, self.numbers, self.texts, self._notes = layout, numbers, texts, notes
+        self._word = "line" if layout.separator else "row"
         self._columns = {column.number: column for column in layout.columns}
-        self._numbers, self._texts = numbers, texts
         self._read = {*numbers, *texts}
         self._width = max(layout.width, layout.columns[-1].number + 1)
         self._after_numbers = max(column.number for column in layout.columns if column.kind != "text") + 1
@@ -48,19 +46,26 @@ class RowReader:
         self._footer: tuple[int, Row] | None = None
         self._repeated = False
 
-    def block(self, rows: Iterable[tuple[int, Row]]) -> Block:
+    def block(self, rows: Sequence[tuple[int, Row]], unfinished: bool = False) -> Block:
+        """`unfinished` says that the last line has no end: a logger that was stopped may have left half a number."""
+        last = rows[-1][1] if unfinished and rows else []
+        if any(last) and len(last) < self.layout.width and kind_of(last[0]) is not CellKind.TEXT:
+            self._notes.append("The last line is cut short, and was left out.")
+            rows = rows[:-1]
         places, kept = [], []
         for place, row in rows:
             if self._holds_readings(place, row):
                 self.readings_follow()
+                if self.layout.separator == " " and len(row) < self._after_numbers:
+                    raise InputError(f"line {place} lacks a cell, and spaces do not show which: write NaN in its place")
                 places.append(place)
                 kept.append(row)
         check_filled(kept, self._width)
         kept = [row + [""] * (self._width - len(row)) for row in kept]
-        block = {number: np.array([row[number] for row in kept], object) for number in self._texts}
-        for number in self._numbers:
+        block = {number: np.array([row[number] for row in kept], object) for number in self.texts}
+        for number in self.numbers:
             cells = [row[number] for row in kept]
-            block[number] = numbers_of(cells, places, self._columns[number], self._layout.decimal, self._word)
+            block[number] = numbers_of(cells, places, self._columns[number], self.layout.decimal, self._word)
         return block
 
     def aside_starts(self) -> str:
@@ -88,9 +93,9 @@ class RowReader:
             self._footer = self._footer or (place, row)
             return False
         cells = [cell for number, cell in enumerate(row) if cell and number in self._read]
-        if row == self._layout.names:
+        if row == self.layout.names:
             return False
-        if self._numbers and not any(kind_of(cell) is not CellKind.TEXT for cell in cells):
+        if self.numbers and not any(kind_of(cell) is not CellKind.TEXT for cell in cells):
             if cells:
                 self._footer = self._footer or (place, row)
             return False
@@ -107,13 +112,13 @@ class RowReader:
             return True
         first = self._columns.get(0)
         unexpected = first is None or first.kind != "text"
-        if row[0] in self._keys and (unexpected or row in self._layout.above):
-            if row[0] in self._layout.names[:1] and row not in self._layout.above:
+        if row[0] in self._keys and (unexpected or row in self.layout.above):
+            if row[0] in self.layout.names[:1] and row not in self.layout.above:
                 raise InputError(f"{self._word} {place} starts a table with other columns: save it as its own file")
             self._repeated = True
             return True
         footer = first and unexpected and kind_of(row[0]) is CellKind.TEXT and not re.search(r"\d", row[0])
-        if footer and (self._footer or 0 not in self._texts):
+        if footer and (self._footer or 0 not in self.texts):
             self._footer = self._footer or (place, row)
             return True
         return False

@@ -11,13 +11,34 @@ _PLAIN_LINES = re.compile(rf"{_PLAIN}(?:\n{_PLAIN})*+")
 _OVERLOAD = re.compile(
     r"(?i)([-+\u2212]?) ?(?:inf(?:inity)?|∞|1[.,]#inf\d*|o\.?l\.?|ovl?d|ovf|ovrflw|over ?(?:load|flow|range)?)"
 )
-_CLOCK = r"\d{1,4}:\d\d(?::\d\d)?(?:[.,:]\d+)? ?(?:[AP]M)? ?(?:Z|UTC|[-+]\d\d:?\d\d)?"
+CLOCK = (
+    r"(?P<hour>\d{1,4}):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?:[.,:](?P<fraction>\d+))? ?(?:(?P<half>[AP])M)? ?"
+    r"(?:Z|UTC|GMT)?(?P<zone>[-+]\d\d(?::?\d\d)?)?"
+)
 _DATE = (
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|(?:[a-z]{3},? )?[a-z]{3,9} \d\d?,? \d{4}|\d+ days?"
 )
-_STAMP = re.compile(rf"(?i)(?:{_DATE})(?:[ T_,]+{_CLOCK})?|{_CLOCK}")
+_STAMP = re.compile(rf"(?i)(?:{_DATE})|(?:(?:{_DATE})[ T_,]+)?{CLOCK}")
 _NEAR_NUMBER = re.compile(r"[-+\u2212(<>~]?\s?\.?\d[\d.,'\s]*(?:[eE][-+]?\d+)?(?:[-+][\d.eE+-]+[ij])?\s?[^\d\s]{0,6}")
-MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "null", "NULL", "None", "none", "-", "--", "---", "NaT", "<NA>")
+MISSING = (
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "na",
+    "#N/A",
+    "null",
+    "NULL",
+    "None",
+    "none",
+    "-",
+    "--",
+    "---",
+    "NaT",
+    "<NA>",
+    "nan",
+    "NaN",
+)
 _MISSING = re.compile(r"(?i)[-+]?nan(\(ind\))?|-?1[.,]#(ind|qnan)\d*|#[a-z/0]+[!?]|#nv")
 DARK_WORDS = ("dark", "dark frame", "blocked")
 _LONGEST_VALUE = 400

@@ -16,6 +16,10 @@ _DRESSED_NUMBER = re.compile(r"[-+(]?(\d{1,3}([.,'\xa0\u202f]\d{3})+|\d+)([.,]\d
 _WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s\d)\]][^\s)\]]*[)\]])?')
 
 
+def lines_of(chunk: bytes) -> list[str]:
+    return [line.decode(errors="replace") for line in chunk.splitlines(keepends=True)]
+
+
 def split_rows(lines: Sequence[str], separator: str, first_line: int = 1) -> Iterator[tuple[int, Row]]:
     """Each row with the number of its first line."""
     if separator == " ":

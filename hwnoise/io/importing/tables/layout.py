@@ -25,6 +25,7 @@ class TableLayout:
     columns: list[Column]
     width: int
     """The usual number of cells in a row of readings."""
+    separator: str
     decimal: str
     above: list[Row]
     names: Row
@@ -239,4 +240,4 @@ def find_layout(rows: Sequence[Row], first_row: int | None, decimal: str | None,
         for column in columns:  # a row of units among the settings, lined up with the columns
             if column.number and not column.unit and column.number <= len(metadata.units):
                 column.stated_unit = metadata.units[column.number - 1]
-    return TableLayout(first, columns, shape.width, decimal, above, names, metadata)
+    return TableLayout(first, columns, shape.width, separator, decimal, above, names, metadata)

@@ -41,7 +41,7 @@ def read_sheet(path: Path, options: ReadOptions) -> RawTable:
     notes = [f"The readings start in row {layout.first_row + 1} of the sheet {name!r}."]
 
     def blocks(numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        reader = RowReader(layout, numbers, texts, notes, "row")
+        reader = RowReader(layout, numbers, texts, notes)
         rows = enumerate(
             (_row(cells, layout.decimal) for cells in sheets[name][layout.first_row :]), layout.first_row + 1
         )

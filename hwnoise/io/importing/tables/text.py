@@ -12,9 +12,10 @@ import numpy as np
 
 from hwnoise.core.errors import InputError
 from hwnoise.io.importing.options import ReadOptions
-from hwnoise.io.importing.tables.dialect import find_separator, split_rows
+from hwnoise.io.importing.tables.body import RowReader
+from hwnoise.io.importing.tables.dialect import find_separator, lines_of, split_rows
 from hwnoise.io.importing.tables.layout import Row, TableLayout, find_layout
-from hwnoise.io.importing.tables.parser import Parser, lines_of
+from hwnoise.io.importing.tables.parser import Parser
 from hwnoise.io.importing.tables.table import SAMPLE_ROWS, Block, RawTable
 
 MAX_LINE_BYTES = 4 << 20
@@ -38,7 +39,7 @@ def read_text(path: Path, options: ReadOptions) -> RawTable:
     notes = [f"The readings start on line {first_line}."] * (first_line > 1 + bool(layout.names))
 
     def blocks(numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        parser = Parser(layout, separator, numbers, texts, notes)
+        parser = Parser(RowReader(layout, numbers, texts, notes))
         size = min(max(_BLOCK_BYTES, layout.width << 13), 8 * _BLOCK_BYTES)
         yield from parser.blocks(lambda: _from_line(_chunks(path, encoding, size), first_line), first_line)
 
@@ -72,29 +73,14 @@ def _chunks(path: Path, encoding: str, size: int) -> Generator[bytes]:
         quote = b'"' if as_stored else '"'
         if as_stored and first.startswith(b"\xef\xbb\xbf"):
             raw.read(3)
-        while chunk := _whole_lines(stream, size):
+        while chunk := stream.read(size):
             for _ in range(8):  # a quoted cell may hold a line break
+                chunk += (rest := stream.readline(MAX_LINE_BYTES))
+                if len(rest) == MAX_LINE_BYTES:
+                    raise InputError(f"it is not a table, or has a line over the limit of {MAX_LINE_BYTES >> 20} MiB")
                 if quote not in chunk or not chunk.count(quote) % 2:
                     break
-                chunk += stream.readline(MAX_LINE_BYTES)
             yield chunk if as_stored else chunk.encode()
-
-
-def _whole_lines(stream: Any, size: int) -> Any:
-    if isinstance(stream, io.TextIOWrapper):
-        return stream.read(size) + _rest_of_line(stream)
-    # Looking ahead spares a copy of the block.
-    start = stream.tell()
-    stream.seek(start + size)
-    size += len(_rest_of_line(stream))
-    stream.seek(start)
-    return stream.read(size)
-
-
-def _rest_of_line(stream: Any) -> Any:
-    if len(rest := stream.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
-        raise InputError(f"it is not a table, or has a line over the limit of {MAX_LINE_BYTES >> 20} MiB")
-    return rest
 
 
 def _first_lines(path: Path, encoding: str, skipped: int) -> list[str]:
