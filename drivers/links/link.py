@@ -82,6 +82,13 @@ class Link:
         with self._exchange(command):
             self._send(command)
 
+    def write_block(self, command: str, values: NDArray[Any]) -> None:
+        """A command whose last parameter is an IEEE 488.2 block."""
+        length = str(values.nbytes)
+        with self._exchange(command):
+            header = f"{command}#{len(length)}{length}".encode("ascii")
+            self._transport.send(header + values.tobytes() + self._dialect.terminator.encode())
+
     def query(self, command: str, *, busy_s: float = 0.0, reply_bytes: int = 0) -> str:
         """One line. `busy_s` and `reply_bytes` say how long the instrument may work and how much it may send."""
         return self.query_lines(command, 1, busy_s=busy_s, reply_bytes=reply_bytes)[0]
@@ -91,16 +98,7 @@ class Link:
     ) -> list[str]:
         """`count` lines, not counting any that equal `skip`."""
         with self._exchange(command):
-            self._ask(command, busy_s, reply_bytes)
-            lines: list[str] = []
-            while len(lines) < count:
-                # An identity here is the late answer to an earlier attempt to get in step.
-                if (line := self._line()) not in (skip, self.identity):
-                    lines.append(line)
-            if self._may_be_behind and self._inbox.has_text(min(self._inbox.timeout_s, _LISTEN_S) + busy_s):
-                raise LinkError("it sent two replies to one query, so the first was for an earlier one")
-            self._may_be_behind = False
-            return lines
+            return self._lines(command, count, busy_s, reply_bytes, skip)
 
     def query_if_known(self, command: str) -> str | None:
         """None if the instrument passes over the query. Its identity is asked for next, so nothing waits in vain."""
@@ -114,7 +112,7 @@ class Link:
     def query_until_quiet(self, command: str, quiet_s: float) -> list[str]:
         """A reply of several lines that has no end mark."""
         with self._exchange(command):
-            lines = [self.query(command)]
+            lines = self._lines(command, 1, 0.0, 0, None)
             while self._inbox.has_text(quiet_s):
                 lines.append(self._line())
             return lines
@@ -161,8 +159,6 @@ class Link:
             except BaseException as error:
                 self._in_step = False
                 if isinstance(error, HwnoiseError):
-                    if self._transport.description in str(error):
-                        raise
                     kind = type(error)
                 elif isinstance(error, Exception):
                     kind = LinkError
@@ -189,6 +185,18 @@ class Link:
         self._unanswered = command
         self._send(command)
         self._inbox.expect(busy_s, reply_bytes)
+
+    def _lines(self, command: str, count: int, busy_s: float, reply_bytes: int, skip: str | None) -> list[str]:
+        self._ask(command, busy_s, reply_bytes)
+        lines: list[str] = []
+        while len(lines) < count:
+            # An identity here is the late answer to an earlier attempt to get in step.
+            if (line := self._line()) not in (skip, self.identity):
+                lines.append(line)
+        if self._may_be_behind and self._inbox.has_text(min(self._inbox.timeout_s, _LISTEN_S) + busy_s):
+            raise LinkError("it sent two replies to one query, so the first was for an earlier one")
+        self._may_be_behind = False
+        return lines
 
     def _line(self) -> str:
         raw = self._inbox.raw_line()

@@ -1,11 +1,13 @@
-"""Moves bytes over pyvisa or pyserial. What the bytes mean is the business of `Link`."""
+"""Moves bytes over a socket, pyvisa or pyserial. What the bytes mean is the business of `Link`."""
 
 import re
 import select
 import socket
+import threading
 import time
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from typing import Annotated, Any, Protocol
+from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -18,6 +20,8 @@ _USB_HINT = (
     ". A USB instrument needs a VISA library or pyusb; on Linux a udev rule for its vendor id; "
     "and on Windows the VISA driver bound to it"
 )
+_SLICE_S = 0.1  # Waits are cut into slices, since Ctrl-C cannot interrupt one on Windows.
+_ABANDONED_READ_S = 3.0
 
 
 class LinkError(DeviceError):
@@ -35,7 +39,7 @@ class Port(Settings):
     timeout_s: Annotated[float, Field(gt=0, le=3600)] = 5.0
     """For a short reply. The time to measure and to transfer is added to it."""
     baud: PositiveInt | None = None
-    chunk_bytes: Annotated[int, Field(ge=64, le=1 << 26)] = 1 << 20
+    chunk_bytes: Annotated[int, Field(ge=64, le=1 << 26)] = 20_480
     """The size of one read over USB, GPIB and VXI-11."""
 
     @field_validator("address")
@@ -61,9 +65,9 @@ class Port(Settings):
         return re.sub(r"^([A-Z]+)0::", r"\1::", self.address.upper().removesuffix("::INSTR"))
 
     def transport(self, default_baud: int) -> "Transport":
-        if self.is_serial:
-            return SerialTransport(self, self.baud or default_baud)
-        return SocketTransport(self) if self.address.endswith("::SOCKET") else VisaTransport(self)
+        if self.address.endswith("::SOCKET") or self.address.startswith("socket://"):
+            return SocketTransport(self, self.baud or default_baud)
+        return SerialTransport(self, self.baud or default_baud) if self.is_serial else VisaTransport(self)
 
 
 class Transport(Protocol):
@@ -84,112 +88,130 @@ class Transport(Protocol):
     def receive_into(self, buffer: memoryview, timeout_s: float) -> int:
         """Waits for at least one byte, and returns how many came: 0 after the timeout."""
 
-    def clear(self) -> None:
-        """Make the instrument drop its pending reply, where the bus can."""
+    def clear(self) -> bool:
+        """Make the instrument drop its pending reply. Returns whether the bus can do that."""
 
 
-def _open_resource(port: Port, library: str) -> Any:
+def _open_resource(port: Port) -> Any:
     import pyvisa
 
     # Closing the manager would end every other session of this process, so it stays open.
-    manager = pyvisa.ResourceManager(library)
-    return manager.open_resource(port.address, open_timeout=round(1000 * port.timeout_s))
+    return pyvisa.ResourceManager().open_resource(port.address, open_timeout=round(1000 * port.timeout_s))
 
 
 class VisaTransport:
-    """USBTMC, GPIB, VXI-11 and HiSLIP, through whichever VISA library pyvisa finds."""
+    """USBTMC, GPIB, VXI-11 and HiSLIP, through whichever VISA library pyvisa finds.
 
-    bytes_per_s = 50e3
+    A vendor's library holds Ctrl-C back until its read returns, so each read runs in a thread of its own.
+    """
+
+    bytes_per_s = 25e3  # a multimeter sends some 2,000 readings a second over USB
     is_serial = False
 
     def __init__(self, port: Port) -> None:
         self._port, self.description = port, port.address
         self._unread = memoryview(b"")
+        self._reading: Future[bytes] | None = None
 
     def open(self) -> None:
         try:
-            self._resource = _open_resource(self._port, "")
+            self._resource = _open_resource(self._port)
         except Exception as error:
             raise OSError(f"{error}{_USB_HINT * self._port.address.startswith('USB')}") from error
         # These buses mark the end of a message themselves. A terminator would cut binary data at every 0x0A.
         self._resource.read_termination = None
 
     def close(self) -> None:
-        self._unread = memoryview(b"")
-        self._resource.close()
+        resource, reading, self._reading, self._unread = self._resource, self._reading, None, memoryview(b"")
+        if reading is None:
+            resource.close()
+        else:
+            reading.add_done_callback(lambda _: resource.close())
 
     def send(self, data: bytes) -> None:
-        self._resource.timeout = 1000 * self._port.timeout_s
+        self._end_abandoned_read()
+        self._resource.timeout = 1000 * (self._port.timeout_s + len(data) / self.bytes_per_s)
         self._resource.write_raw(data)
 
     def receive_into(self, buffer: memoryview, timeout_s: float) -> int:
-        from pyvisa import VisaIOError
-        from pyvisa.constants import StatusCode
-
         # Nothing arrives unasked here, and a read without a query is error -420: so no wait means no read.
         if not self._unread and timeout_s > 0:
-            self._resource.timeout = max(1, 1000 * timeout_s)
-            try:
-                with self._resource.ignore_warning(StatusCode.success_max_count_read):
-                    data, _ = self._resource.visalib.read(self._resource.session, self._port.chunk_bytes)
-            except VisaIOError as error:
-                if error.error_code != StatusCode.error_timeout:
-                    raise
-                return 0
-            self._unread = memoryview(data)
+            self._end_abandoned_read()
+            self._resource.timeout = 1000 * (timeout_s + self._port.chunk_bytes / self.bytes_per_s)
+            self._reading = reading = Future()
+            threading.Thread(target=self._read_chunk, args=(self._resource, reading), daemon=True).start()
+            while not wait([reading], _SLICE_S).done:
+                pass
+            self._reading = None
+            self._unread = memoryview(reading.result())
         count = min(len(buffer), len(self._unread))
         buffer[:count], self._unread = self._unread[:count], self._unread[count:]
         return count
 
-    def clear(self) -> None:
+    def clear(self) -> bool:
+        self._end_abandoned_read()
         self._unread = memoryview(b"")
         self._resource.clear()
+        return True
+
+    def _read_chunk(self, resource: Any, result: Future[bytes]) -> None:
+        from pyvisa import VisaIOError
+        from pyvisa.constants import StatusCode
+
+        try:
+            with resource.ignore_warning(StatusCode.success_max_count_read):
+                result.set_result(resource.visalib.read(resource.session, self._port.chunk_bytes)[0])
+        except Exception as error:
+            if isinstance(error, VisaIOError) and error.error_code == StatusCode.error_timeout:
+                result.set_result(b"")
+            else:
+                result.set_exception(error)
+
+    def _end_abandoned_read(self) -> None:
+        if self._reading and not wait([self._reading], _ABANDONED_READ_S).done:
+            raise ConnectionError("an interrupted read has not ended")
+        self._reading = None
 
 
 class SocketTransport:
-    """A raw TCP port. pyvisa-py opens it, and its socket is then used directly.
+    """A raw TCP port: an instrument's own, or that of a server for a serial line."""
 
-    Its own reads take a closed peer for a timeout, drop partial lines and copy their buffer at every 0x0A.
-    """
-
-    bytes_per_s = 100e3
-    is_serial = False
-
-    def __init__(self, port: Port) -> None:
-        self._port, self.description = port, port.address
+    def __init__(self, port: Port, baud: int) -> None:
+        self._port, self.description, self.is_serial = port, port.address, port.is_serial
+        self.bytes_per_s = baud / 10 if port.is_serial else 100e3
 
     def open(self) -> None:
-        self._resource = _open_resource(self._port, "@py")
-        self._socket: socket.socket = self._resource.visalib.sessions[self._resource.session].interface
-        try:
-            self._socket.settimeout(self._port.timeout_s)
-            _send_at_once(self._socket)
-        except OSError:
-            self.close()
-            raise
+        address = self._port.address
+        if not self.is_serial:
+            address = "//" + ":".join(address.partition("::")[2].removesuffix("::SOCKET").rsplit("::", 1))
+        url = urlsplit(address)
+        if url.hostname is None or url.port is None:
+            raise OSError("the address needs a host and a port")
+        self._socket = socket.create_connection((url.hostname, url.port), self._port.timeout_s)
+        # Nagle's algorithm would hold a query back for some 40 ms after each write.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def close(self) -> None:
-        self._resource.close()
+        self._socket.close()
 
     def send(self, data: bytes) -> None:
         self._socket.sendall(data)
 
     def receive_into(self, buffer: memoryview, timeout_s: float) -> int:
         deadline = time.monotonic() + timeout_s
-        # In slices, since Ctrl-C cannot interrupt select on Windows.
-        while not select.select([self._socket], [], [], min(max(deadline - time.monotonic(), 0), 0.1))[0]:
+        while not select.select([self._socket], [], [], min(max(deadline - time.monotonic(), 0), _SLICE_S))[0]:
             if time.monotonic() >= deadline:
                 return 0
         if not (count := self._socket.recv_into(buffer)):
             raise ConnectionError("the instrument closed the connection")
         return count
 
-    def clear(self) -> None:
-        """A raw socket has no device clear."""
+    def clear(self) -> bool:
+        return False
 
 
 class SerialTransport:
-    """A serial port at 8N1 without flow control, or a pyserial URL."""
+    """A serial port at 8N1 without flow control, on this computer or by RFC 2217."""
 
     is_serial = True
 
@@ -206,15 +228,9 @@ class SerialTransport:
         if not self._name.startswith("rfc2217"):  # which refuses a write timeout
             self._serial.write_timeout = self._timeout_s
         self._serial.open()
-        self._socket: socket.socket | None = getattr(self._serial, "_socket", None)
-        if self._socket:
-            _send_at_once(self._socket)
 
     def close(self) -> None:
         self._serial.close()
-        if self._socket:
-            with suppress(OSError):
-                self._socket.close()  # pyserial leaves it open if the peer went first
 
     def send(self, data: bytes) -> None:
         self._serial.write(data)
@@ -227,10 +243,5 @@ class SerialTransport:
         buffer[: len(data)] = data
         return len(data)
 
-    def clear(self) -> None:
-        """Flushing would not stop a reply that is still to come."""
-
-
-def _send_at_once(connection: socket.socket) -> None:
-    """Nagle's algorithm would hold a query back for some 40 ms after each write."""
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def clear(self) -> bool:
+        return False  # flushing would not stop a reply that is still to come

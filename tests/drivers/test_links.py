@@ -204,7 +204,7 @@ def test_message_based_reads_go_through_visa_in_chunks(monkeypatch):
             pass
 
     resource = Resource()
-    monkeypatch.setattr("hwnoise.drivers.links.transports._open_resource", lambda port, library: resource)
+    monkeypatch.setattr("hwnoise.drivers.links.transports._open_resource", lambda port: resource)
     port = Port(address="USB0::0x1AB1::0x04CE::X::INSTR", chunk_bytes=64)
     assert isinstance(port.transport(9600), VisaTransport)
     link = Links().get(port, Dialect())
@@ -215,7 +215,7 @@ def test_message_based_reads_go_through_visa_in_chunks(monkeypatch):
 
 
 def test_a_missing_usb_instrument_gets_the_usual_causes(monkeypatch):
-    def missing(port, library):
+    def missing(port):
         raise ValueError("No device found.")
 
     monkeypatch.setattr("hwnoise.drivers.links.transports._open_resource", missing)
