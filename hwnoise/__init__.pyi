@@ -59,6 +59,7 @@ from .networks import MaxPool as MaxPool
 from .networks import MeanPool as MeanPool
 from .networks import Network as Network
 from .networks import Outputs as Outputs
+from .networks import Physical as Physical
 from .networks import Ranking as Ranking
 from .networks import ReLU as ReLU
 from .networks import Remedy as Remedy

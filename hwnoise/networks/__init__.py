@@ -8,6 +8,7 @@ from hwnoise.networks.formats.samples import class_numbers
 from hwnoise.networks.layers.activations import Activation, ReLU, Sigmoid, Tanh, Threshold
 from hwnoise.networks.layers.base import Analog, Dense, Flatten, Gradients, Layer
 from hwnoise.networks.layers.convolution import Conv2d
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.layers.pooling import MaxPool, MeanPool
 from hwnoise.networks.layers.random_weights import random_conv2d, random_dense
 from hwnoise.networks.layers.wiring import DivideByGain, Limit, SubtractOffset, Wiring
@@ -46,6 +47,7 @@ __all__ = [
     "MeanPool",
     "Network",
     "Outputs",
+    "Physical",
     "Placement",
     "Ranking",
     "ReLU",

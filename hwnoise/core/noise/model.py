@@ -65,7 +65,7 @@ class NoiseModel(Settings):
     multiplicative_profile: Floats | None = None
     shot_profile: Floats | None = None
     additive_loadings: Floats | None = None
-    """How strongly the source of `additive_correlated` reaches each channel, as l in Cov = 2 D l l'. Likewise next."""
+    """How strongly `additive_correlated` reaches each channel: l in Cov = 2 D l l'. So is the next."""
     multiplicative_loadings: Floats | None = None
     structure: tuple[Structure, ...] = ()
     drift: dict[TermName, Drift] = Field(default_factory=dict)
@@ -270,14 +270,22 @@ class NoiseModel(Settings):
     def span_ends(self) -> FloatArray:
         """The ends of the span that networks use, the one nearer to dark first: as (2,), or (2, channel).
 
-        A channel that reaches next to nothing keeps the common span, since dividing by its own would blow up its noise.
+        A channel whose noise outweighs its span would do more harm than a dead one, so it counts as typically wide.
         """
+        return self._span_ends
+
+    @functools.cached_property
+    def _span_ends(self) -> FloatArray:
         assert self.span is not None
         if (spans := self.channel_spans) is None:
             return np.array(sorted(self.span, key=abs))
-        widths = spans[1] - spans[0]
-        spans = np.where(widths > _LEAST_SPAN * widths.max(), spans, np.array(self.span)[:, None])
-        return np.where(np.abs(spans[0]) <= np.abs(spans[1]), spans, spans[::-1])
+        near, far = np.where(np.abs(spans[0]) <= np.abs(spans[1]), spans, spans[::-1])
+        widths = np.abs(far - near)
+        useful = widths > np.maximum(2 * np.sqrt(self.variance(near)), _LEAST_SPAN * widths.max())
+        typical = np.median(widths[useful]) if useful.any() else np.ptp(self.span)
+        return np.array(
+            [near, np.where(useful | ~useful.any() & (widths > 0), far, near + np.copysign(typical, far - near))]
+        )
 
     def on_device(self, channels: int) -> "NoiseModel":
         """The model with its channel count attached, and the span that its response and `clip` allow."""

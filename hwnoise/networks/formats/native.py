@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hwnoise.core.errors import FileError, InputError
+from hwnoise.core.settings import Settings
 from hwnoise.io.atomic import PathLike, replacing
 from hwnoise.io.native.npz import read_npz
 from hwnoise.io.native.versions import require_version
@@ -32,9 +33,13 @@ def write_network(net: Network, path: PathLike) -> None:
         settings = {name: value for name, value in layer.named_fields().items() if name not in layer.parameters}
         layers.append({"kind": type(layer).__name__, "settings": settings, "arrays": list(layer.parameters)})
         arrays |= {f"{index}.{name}": array for name, array in layer.parameters.items()}
-    header = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, "layers": layers}, default=int)
+    header = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, "layers": layers}, default=_plain)
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, header=np.array(header), **arrays)
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump(mode="json") if isinstance(value, Settings) else value.item()
 
 
 def load_network(source: PathLike | Any, analog: Names = None) -> Network:

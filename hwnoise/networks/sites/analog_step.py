@@ -10,11 +10,12 @@ from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.blocks import cut
 from hwnoise.core.calibration import Hardware, noise_of
 from hwnoise.core.noise.response import Linear
-from hwnoise.core.noise.signal_path import INVERTIBLE, AddDark, Clip, Crosstalk, Digitize
+from hwnoise.core.noise.signal_path import INVERTIBLE, AddDark, Clip, Digitize
 from hwnoise.emulator.sampling.kernels import clip_and_round
 from hwnoise.emulator.sampling.sampler import Sampler
 from hwnoise.emulator.sampling.streams import Schedule
 from hwnoise.networks.layers.base import Analog
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.sites.averaging import averaged
 from hwnoise.networks.sites.noise_moments import NoiseMoments
 from hwnoise.networks.sites.placement import Placement
@@ -24,6 +25,7 @@ _DRAW_NS, _TERM_NS, _CURVE_NS = (
     4.0,
     15.0,
 )  # for each value: the kernel, a further term, a pass through the response
+_CORNERS = 32
 
 
 class Passed(NamedTuple):
@@ -46,7 +48,9 @@ class AnalogStep:
         self, layer: Analog, neurons: int, noise: Hardware, *, rng: Seed = None, endless: bool = False
     ) -> None:
         each = noise_of(noise)
-        self.placement = placement = Placement.of(layer, neurons, each)
+        self.physical = layer.on(each) if isinstance(layer, Physical) else None
+        """The layer, if the device's response is its activation."""
+        self.placement = placement = Placement.of(self.physical or layer, neurons, each)
         self.noise, self._path = averaged(each, placement.shots), each.path
         """Of the mean of a tile's readings."""
         self.is_linear = all(type(step) is AddDark for step in self._path.to_reading)
@@ -70,7 +74,9 @@ class AnalogStep:
         """Roughly what one shot takes on one core. Methods are chosen by it, so that no timing changes a result."""
         sampler, placement = self.sampler, self.placement
         each = _DRAW_NS * (1 + 2 / self._channels) + _TERM_NS * len(sampler.others)
-        each += _CURVE_NS * (2 * bool(sampler.on_drive) + (bool(placement.range) and self.reach is None))
+        each += _CURVE_NS * (
+            2 * bool(sampler.on_drive) + bool(self.physical or (placement.range and self.reach is None))
+        )
         return each * placement.tiles * self._channels * self._readings
 
     # What the device does without noise.
@@ -86,13 +92,13 @@ class AnalogStep:
     def adc_step(self) -> FloatArray:
         """For each neuron, in units of activations; or 0."""
         step = next((step.step for step in self._path.to_reading if type(step) is Digitize), 0.0)
-        return np.full(self.placement.neurons, step / abs(self.placement.scale))
+        return np.full(self.placement.neurons, step / np.abs(self.placement.scale))
 
     def _by_neuron(self, ends: FloatArray) -> FloatArray:
         """Signals (2, 1 or channel) as rising activations (2, neuron)."""
         placement = self.placement
         found = np.broadcast_to(ends, (2, placement.channels))[:, placement.channel_of] / placement.scale
-        return (found if placement.scale > 0 else found[::-1]) - placement.shift
+        return np.asarray([np.minimum(*found), np.maximum(*found)] - np.asarray(placement.shift))
 
     @functools.cached_property
     def reach(self) -> FloatArray | None:
@@ -101,21 +107,18 @@ class AnalogStep:
         if not all(type(step) in INVERTIBLE for step in self._path.to_signal):
             return None
         assert placement.range is not None
-        assert noise.span is not None
-        whole_range, ends = (
-            np.outer(placement.range, np.ones(placement.neurons)),
-            noise.extreme_signals(placement.channels),
-        )
+        whole_range = np.outer(placement.range, np.ones(placement.neurons))
         if len(self._path.to_signal) == 1 and isinstance(noise.response, Linear):
             return whole_range  # with no response, the span is all that is known
-        if noise.crosstalk is None:
-            return np.clip(self._by_neuron(ends), *placement.range)
-        plus, minus = Crosstalk(noise.crosstalk).inverse_row_sums(placement.channels)
-        (low, high), slack = noise.span, 1e-6 * np.ptp(noise.span)
-        covered = np.all(plus * low - minus * high >= ends[0] - slack) and np.all(
-            plus * high - minus * low <= ends[1] + slack
-        )
-        return whole_range if covered else None
+        if not self._path.mixes:
+            return np.clip(self._by_neuron(noise.extreme_signals(placement.channels)), *placement.range)
+        # A value is hardest to reach where the other channels are all at an end of their span.
+        count, (near, far) = placement.channels, noise.span_ends()
+        corners = np.random.default_rng(0).random((_CORNERS, count)) < 0.5
+        corners = np.vstack([corners, np.eye(min(count, _CORNERS) + 1, count, dtype=bool), np.zeros(count, bool)])
+        signals = np.where(np.vstack([corners, ~corners]), far, near)
+        misses = np.abs(self._path.signal(self._path.drive_for(signals)) - signals)
+        return whole_range if np.all(misses <= 1e-5 * np.abs(far - near)) else None
 
     def _clip(self, values: FloatArray, slopes: FloatArray | None, *, detector: bool) -> int:
         """To the detector's range and steps, or else to what the drives can reach."""
@@ -131,6 +134,13 @@ class AnalogStep:
 
         Besides the range, a dead channel or a bright neighbour's crosstalk can put a value out of reach.
         """
+        if self.physical:
+            low, high = self.physical.range or (0.0, 1.0)
+            if slopes is not None:
+                slopes *= self.physical.slopes(activations)
+            slack = 1e-5 * (high - low)
+            beyond = np.count_nonzero((activations < low - slack) | (activations > high + slack))
+            return self.physical.forward(activations), int(beyond)
         if (ends := self.placement.range) is None:
             return activations, 0
         if self.reach is not None:
@@ -141,6 +151,17 @@ class AnalogStep:
             slopes *= held == activations
         reached = self._on_whole_tiles(held, lambda signal: self._path.signal(self._path.drive_for(signal)))
         return reached, int(np.count_nonzero(np.abs(reached - activations) > 1e-3 * np.ptp(ends)))
+
+    def intended(self, activations: FloatArray) -> FloatArray:
+        """What a flawless device would put out for these."""
+        return self.physical.forward(activations) if self.physical else activations
+
+    def shows_in_float32(self, activations: FloatArray, deviation: FloatArray) -> bool:
+        """Whether noise of this size is well above the rounding of these (row, neuron), and within float32's range."""
+        scale, dark = np.abs(self.placement.scale), 0.0 if self.noise.dark_offset is None else self.noise.dark_offset
+        largest = np.abs(activations).max() + np.max(np.abs(self.placement.shift) + np.abs(dark).max() / scale)
+        in_range = np.min(scale) > 1e-15 and np.max(scale) < 1e15
+        return bool(in_range and max(1e-4 * largest, 1e-12) < deviation.max() < 1e12)
 
     def may_clip(self, activations: FloatArray) -> bool:
         """Whether noise can take any of these (row, neuron) to an end of the detector's range."""
@@ -166,12 +187,12 @@ class AnalogStep:
     def forward(self, activations: FloatArray, first_shot: int, *, repeats: int = 1, slopes: bool = False) -> Passed:
         """`repeats` noisy rows for each row of `activations` (row, ...), which take the shots from `first_shot` on."""
         wanted = activations.reshape(len(activations), -1)
-        inside = np.ones(wanted.shape, wanted.dtype) if slopes and self.placement.range else None
+        inside = np.ones(wanted.shape, wanted.dtype) if slopes and (self.placement.range or self.physical) else None
         driven, beyond = self.driven(wanted, inside)
         outputs, gradient, clipped = self.read(driven, first_shot, repeats, slopes=slopes)
         shape = (len(outputs), *activations.shape[1:])
         if gradient is not None:
-            if beyond and inside is not None:
+            if (beyond or self.physical) and inside is not None:
                 gradient *= np.repeat(inside, repeats, 0)
             gradient = gradient.reshape(shape)
         return Passed(outputs.reshape(shape), gradient, clipped + beyond * repeats)

@@ -8,7 +8,7 @@ from hwnoise.core.arrays import FloatArray
 
 @njit(cache=True, nogil=True)
 def convert(
-    readings: FloatArray, lead_in: int, zero: FloatArray, factor: float, low: float, high: float, out: FloatArray
+    readings: FloatArray, lead_in: int, zero: FloatArray, factor: FloatArray, low: float, high: float, out: FloatArray
 ) -> int:
     """Joins the tiles of each shot into a row of `out`. Returns how many readings are not strictly within low..high."""
     channels, neurons, repeats = readings.shape[2], out.shape[1], readings.shape[1] - lead_in
@@ -21,5 +21,5 @@ def convert(
                 for channel in range(min(uint64(channels), uint64(neurons) - first)):
                     reading = readings[pattern, taken, channel]
                     outside += not (reading > low) & (reading < high)
-                    out[shot, first + channel] = (reading - zero[channel]) * factor
+                    out[shot, first + channel] = (reading - zero[channel]) * factor[channel]
     return outside

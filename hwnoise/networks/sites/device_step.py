@@ -9,6 +9,7 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.device import Device
 from hwnoise.core.errors import DeviceError
 from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.signal_path import AddDark, Clip, Digitize
 from hwnoise.networks.layers.base import Analog
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_kernels import convert
@@ -22,9 +23,12 @@ class DeviceStep:
         self.placement = placement = self.model.placement
         self.lead_in, self._path = noise.settling_readings, noise.path
         assert noise.span is not None
-        self._span = np.array(noise.span)
-        self._dark = np.full(placement.channels, 0.0 if noise.dark_offset is None else noise.dark_offset)
-        self._zero = self._dark + placement.scale * placement.shift
+        dark = np.full(placement.channels, 0.0 if noise.dark_offset is None else noise.dark_offset)
+        self._overloads = noise.clip or np.array(noise.span)[:, None] + dark
+        self._zero = dark + placement.channel_scale * placement.channel_shift
+        self._factor = np.full(placement.channels, 1 / placement.channel_scale)
+        self._bends = not all(type(step) in (AddDark, Clip, Digitize) for step in self._path.to_reading)
+        self._dark = dark
 
     def readings_for(self, repeats: int) -> int:
         """How many readings of a pattern give this many values."""
@@ -33,9 +37,11 @@ class DeviceStep:
     def drives(self, activations: FloatArray) -> tuple[FloatArray, int]:
         """The drives (row × tile, drive) for activations (row, neuron), and how many values are out of reach."""
         placement, noise = self.placement, self.noise
-        assert placement.range is not None
-        signals = placement.to_signals(np.clip(activations, *placement.range)).reshape(-1, placement.channels)
-        drive = self._path.drive_for(signals).astype(activations.dtype, copy=False)
+        if physical := self.model.physical:
+            drive = physical.drives(activations, placement.channels)
+        else:
+            drive = self._path.drive_for(placement.to_signals(np.clip(activations, *np.array(placement.range))))
+        drive = drive.reshape(-1, placement.channels).astype(activations.dtype, copy=False)
         if noise.feeds is not None or self.device.drives > placement.channels:
             by_channel, drive = drive, np.zeros((len(drive), self.device.drives), drive.dtype)
             drive[:, noise.drive_of_channel(placement.channels)] = by_channel
@@ -55,13 +61,14 @@ class DeviceStep:
             low, high = low + slack * abs(low), high - slack * abs(high)
         shots = len(readings) // placement.tiles * (readings.shape[1] - self.lead_in)
         out = np.empty((shots, placement.neurons), dtype)
-        clipped = convert(readings, self.lead_in, self._zero, 1 / placement.scale, low, high, out)
-        if clipped and not np.isfinite(out).all():
+        clipped = convert(readings, self.lead_in, self._zero, self._factor, low, high, out)
+        if self._bends or (clipped and not np.isfinite(out).all()):
             if np.isnan(out).any():
                 raise DeviceError("the device returned NaN")
-            below, above = self.noise.clip or self._span[:, None] + self._dark
+            below, above = self._overloads
             held = np.where(np.isinf(readings), np.where(readings > 0, above, below), readings)
-            convert(held, self.lead_in, self._zero, 1 / placement.scale, low, high, out)
+            held = self._path.signal_for(held) + self._dark if self._bends else held
+            convert(held, self.lead_in, self._zero, self._factor, low, high, out)
         if placement.shots > 1:
             out = out.reshape(-1, placement.shots, placement.neurons).mean(axis=1)
         return out, math.ceil(clipped / placement.shots)

@@ -21,7 +21,8 @@ class NoiseMoments:
     def __init__(self, noise: NoiseModel, placement: Placement, channels: int) -> None:
         self.terms, self._placement, self.channels = noise.terms, placement, channels
         self.gain_deviation = self._deviation_of(SharedGain)
-        self.offset_deviation = self._deviation_of(SharedOffset) / abs(placement.scale)
+        self.offset_deviation = self._deviation_of(SharedOffset) / float(np.mean(np.abs(placement.scale)))
+        """Of terms that reach all channels alike. The offset's holds only where the placement is even."""
         self._roots: dict[Term, FloatArray] = {}
 
     def _deviation_of(self, kind: type[Term]) -> float:
@@ -86,7 +87,7 @@ class NoiseMoments:
 
     def loadings(self, term: Term, activations: FloatArray, matrix: FloatArray) -> FloatArray:
         """What independent unit sources add to `activations @ matrix` through a term, as (row, source, output)."""
-        found = term.loadings(self._signals(activations), self.by_tile(matrix) / self._placement.scale)
+        found = term.loadings(self._signals(activations), self.by_tile((matrix.T / self._placement.scale).T))
         return self.in_time(
             term, found if found.ndim == 4 else np.broadcast_to(found, (len(activations), *found.shape))
         )

@@ -131,6 +131,8 @@ def rank_remedies(
 def _cheap_changes(scenario: Scenario, max_cost: float) -> Iterator[dict[str, int]]:
     """The remedies that need few further channels or none, as far as they suit the noise."""
     noise, placement = scenario.sites[scenario.first].model, scenario.step.placement
+    if scenario.step.physical:
+        return
     if noise.width:
         errors = np.sort(channel_errors(noise, placement.range, scenario.thinned(256).reaching(scenario.first)))
         kept = np.arange(1, noise.width + 1)

@@ -24,7 +24,9 @@ class Corrections(NamedTuple):
 def corrections(layout: Assignment, step: AnalogStep) -> Corrections:
     """Ghosts and references are noisy too, so each estimate is shrunk to where it leaves the least variance."""
     placement, noise = step.placement, step.noise
-    offset, gain = 2 * noise.additive_correlated / placement.scale**2, 2 * noise.multiplicative_correlated
+    # With a span for each channel, the shared noise differs a little among them: the typical one is taken out.
+    scale, shift = float(np.median(np.abs(placement.scale))), float(np.median(placement.shift))
+    offset, gain = 2 * noise.additive_correlated / scale**2, 2 * noise.multiplicative_correlated
     levels = layout.levels[None]
     own = np.maximum(
         step.moments.deviation(levels)[0] ** 2 - offset - gain * (layout.levels + placement.shift) ** 2, 0.0
@@ -46,9 +48,9 @@ def corrections(layout: Assignment, step: AnalogStep) -> Corrections:
         offset_left = max(1 - found.sum() / placement.tiles, 0.0)
     if len(layout.references):
         level = float(layout.levels[layout.references[0]])
-        found = weights(layout.references, level + placement.shift, gain, offset * offset_left)
-        layers.append(DivideByGain(placement.channels, tuple(found.tolist()), level, -placement.shift))
-        gain_left = max(1 - (level + placement.shift) * found.sum() / placement.tiles, 0.0)
+        found = weights(layout.references, level + shift, gain, offset * offset_left)
+        layers.append(DivideByGain(placement.channels, tuple(found.tolist()), level, -shift))
+        gain_left = max(1 - (level + shift) * found.sum() / placement.tiles, 0.0)
     left = noise.replace(
         additive_correlated=offset_left * noise.additive_correlated,
         multiplicative_correlated=gain_left * noise.multiplicative_correlated,

@@ -10,6 +10,7 @@ from hwnoise.networks.analysis.remedies.assignment import lay_out
 from hwnoise.networks.analysis.remedies.readout import MAX_SOLVED, corrections, solved_readout
 from hwnoise.networks.analysis.remedies.remedy import Remedy
 from hwnoise.networks.layers.base import Layer
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.layers.wiring import Limit
 from hwnoise.networks.network import Network
 from hwnoise.networks.scenario import Scenario, scenario_of
@@ -65,6 +66,8 @@ def _replacement(remedy: Remedy, scenario: Scenario, index: int, solved_until: i
     rewired = remedy.copies > 1 or remedy.ghosts or remedy.references or remedy.avoid or remedy.stretch
     if not rewired and solved_until is None:
         return [analog]
+    if isinstance(original, Physical):
+        raise InputError("the neurons of a Physical layer each have their own curve, so only shots and retrain suit it")
     channels = remedy.needs(scenario.sizes[index], model.width)[0]
     activations = scenario.thinned(max(_LEAST_SAMPLES, _FITTED_VALUES // channels)).reaching(index)
     layout = lay_out(remedy, scenario.steps[index], activations)
