@@ -252,6 +252,7 @@ def test_both_match_a_device_driven_by_hand(name, physics):
     if physics == "drive noise":
         fields["span"] = (150, 850)  # what every channel reaches whatever its neighbour does
     device = hn.Emulator(CHANNELS, hn.NoiseModel(**fields), rng=0)
+    net = hn.place(net, x, device.noise, ranges="min_max")
     shots = through_emulator(net, x, device, 8000)
     simulated, predicted = hn.simulate(net, x, device.noise, 8000, rng=0), hn.predict(net, x, device.noise)
     assert_agrees(simulated, shots, own_repeats=8000)
@@ -281,6 +282,7 @@ def test_drift_joins_the_tiles_of_one_sample(name, memory):
     (net, x), drifting = build(name), hn.NoiseModel(**COUNTS, structure=parts, drift=dict.fromkeys(FOUR, slow))
     net = hn.Network([*net.layers[:-1], hn.Dense(np.abs(net.layers[-1].w))])
     device = hn.Emulator(CHANNELS, drifting, rng=0)
+    net = hn.place(net, x[:1], device.noise, ranges="min_max")
     measured = through_emulator(net, x[:1], device, 40_000).var(axis=1)
     assert_allclose(hn.simulate(net, x[:1], device.noise, 20_000, rng=0).variance, measured, rtol=0.1)
     predicted = hn.predict(net, x[:1], device.noise)
@@ -316,9 +318,9 @@ def test_an_unplaced_network_is_placed_once_on_all_samples():
     x[-1] = 10
     net, noise = (
         hn.Network([hn.Analog(), hn.Dense(np.eye(200, 2))]),
-        hn.NoiseModel(additive_uncorrelated=0.5, span=(0, 1)),
+        hn.NoiseModel(additive_uncorrelated=0.5e-12, span=(0, 1)),
     )
-    assert_allclose(hn.predict(net, x, noise).variance, 100)
+    assert_allclose(hn.predict(net, x, noise).variance, 100e-12)
 
 
 @pytest.mark.parametrize("physics", ["profiles", "structure", "clipping"])

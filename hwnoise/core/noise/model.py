@@ -65,7 +65,7 @@ class NoiseModel(Settings):
     multiplicative_profile: Floats | None = None
     shot_profile: Floats | None = None
     additive_loadings: Floats | None = None
-    """How strongly `additive_correlated` reaches each channel: l in Cov = 2 D l l'. So is the next."""
+    """How strongly `additive_correlated` reaches each channel: l in Cov = 2 D l l'. A fit gives them a mean of 1."""
     multiplicative_loadings: Floats | None = None
     structure: tuple[Structure, ...] = ()
     drift: dict[TermName, Drift] = Field(default_factory=dict)

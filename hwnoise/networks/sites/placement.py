@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,25 @@ def placed(selection: Selection, inputs: FloatArray, ranges: Ranges = "least_err
         for index, model in _models(selection).items()
         if isinstance(marks[index], Physical) or (model.span and marks[index].range is None)
     }
-    return replace(selection, net=with_ranges(selection.net, inputs, unplaced, ranges))
+    net, seen = _place(selection.net, inputs, unplaced, ranges)
+    by_name = {selection.sites[index].name: each for index, each in seen.items() if ranges == "least_error"}
+    return PlacedSelection(**vars(selection) | {"net": net, "seen": by_name})
+
+
+@dataclass(frozen=True)
+class PlacedSelection(Selection):
+    seen: dict[str, list[Seen]] = field(default_factory=dict)
+    """What passed the sites whose range was chosen for their noise, by name."""
+
+
+def placed_anew(selection: Selection) -> Selection:
+    """After its models were changed: with the ranges that `placed` would have chosen for the new ones."""
+    layers, seen = list(selection.net.layers), selection.seen if isinstance(selection, PlacedSelection) else {}
+    for index, model in _models(selection).items():
+        if (name := selection.sites[index].name) in seen:
+            layer = selection.net.analog[index]
+            layers[index] = replace(layer, range=range_of(seen[name], model, layer.shots))
+    return replace(selection, net=Network(layers))
 
 
 def _models(selection: Selection) -> dict[int, NoiseModel]:
@@ -71,7 +89,12 @@ def with_ranges(
     ranges: Ranges = "least_error",
 ) -> Network:
     """Places the marked layers at these indices, each for its model. `Physical` keeps any range that it has."""
-    models = models if isinstance(models, Mapping) else dict.fromkeys(models)
+    return _place(net, inputs, models if isinstance(models, Mapping) else dict.fromkeys(models), ranges)[0]
+
+
+def _place(
+    net: Network, inputs: FloatArray, models: Mapping[int, NoiseModel | None], ranges: Ranges
+) -> tuple[Network, dict[int, list[Seen]]]:
     least_error, layers, waiting = checked_ranges(ranges) == "least_error", list(net.layers), list[int]()
     for index in sorted(models):
         layer, model = net.analog[index], models[index]
@@ -81,10 +104,11 @@ def with_ranges(
             # Its range and its curves change all that follows, so they come first.
             ends = layer.range or range_of(_seen(Network(layers), inputs, [index])[index], None)
             layers[index] = replace(layer, range=ends).on(model)
-    for index, seen in _seen(Network(layers), inputs, waiting).items():
+    found = _seen(Network(layers), inputs, waiting)
+    for index, seen in found.items():
         layer = net.analog[index]
         layers[index] = replace(layer, range=range_of(seen, models[index] if least_error else None, layer.shots))
-    return Network(layers) if models else net
+    return Network(layers) if models else net, found
 
 
 def _seen(net: Network, inputs: FloatArray, indices: list[int]) -> dict[int, list[Seen]]:

@@ -12,7 +12,8 @@ Ranges = Literal["least_error", "min_max"]
 
 _LEVELS, _BINS, _CANDIDATES = 9, 256, 49
 _NARROWEST = 1e-3  # of the range from the minimum to the maximum
-_LEAST_GAIN = 0.98  # clipping is a bias, so it must save more of the squared error than chance in the sample could
+_LEAST_GAIN = 0.9  # clipping errs the same way in every shot and neuron, and so does more harm than its square says
+_MOST_CLIPPED = 0.01  # of the values. Clipping more can lower the squared error, but only by discarding the signal
 _USUAL_SHARE = 0.9  # samples up to this quantile of brightness count in full
 
 
@@ -73,7 +74,8 @@ def least_error_range(
         held = np.clip(centres, lows[:, None], highs[:, None])
         widths = np.maximum(highs - lows, 1e-300)[:, None]
         noise = np.interp((held - lows[:, None]) / widths, levels, variances) / shots * widths**2
-        return np.asarray(((held - centres) ** 2 + noise) @ mass)
+        rare = (np.abs(held - centres) > 1e-9 * (high - low)) @ mass <= _MOST_CLIPPED * mass.sum()
+        return np.where(rare, ((held - centres) ** 2 + noise) @ mass, np.inf)
 
     shares, same = _NARROWEST ** (np.linspace(0, 1, _CANDIDATES) ** 2), np.ones(_CANDIDATES)
     best = whole = np.array([low, high])

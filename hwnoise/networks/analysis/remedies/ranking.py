@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from hwnoise.networks.analysis.remedies.assignment import channel_errors
 from hwnoise.networks.analysis.remedies.remedy import Remedy
 from hwnoise.networks.analysis.workload import NetworkWorkload, accuracy_of
 from hwnoise.networks.layers.base import MAX_SHOTS
+from hwnoise.networks.modules import for_modules, is_module
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import checked_error, checked_labels
 from hwnoise.networks.scenario import Scenario, scenario_of
@@ -98,6 +100,8 @@ def rank_remedies(
     max_cost: float = 8,
     analog: Picks = None,
     standard_error: float | None = None,
+    metric: Any = None,
+    ranges: Any = None,
 ) -> Ranking:
     """Each remedy that suits the noise, and good mixtures, up to `max_cost` times the device's present work.
 
@@ -106,6 +110,9 @@ def rank_remedies(
     """
     if not 1 <= (most := float(finite_array(max_cost, "max_cost", []))) <= MAX_SHOTS:
         raise InputError(f"max_cost must be from 1, for no extra work, to {MAX_SHOTS:,}, not {max_cost}")
+    if is_module(net):
+        options = {"analog": analog, "standard_error": standard_error, "metric": metric, "ranges": ranges}
+        return cast(Ranking, for_modules().rank_remedies(net, x, noise, labels, max_cost=max_cost, **options))
     scenario = scenario_of(net, x, noise, analog)
     if len(scenario.inputs) < LEAST_SAMPLES:
         raise InputError(f"remedies are fitted and judged on different samples, so x needs at least {LEAST_SAMPLES}")
