@@ -14,6 +14,7 @@ from .calibration import allan_deviation as allan_deviation
 from .calibration import calibrate as calibrate
 from .calibration import check as check
 from .calibration import compare as compare
+from .core import Ageing as Ageing
 from .core import Calibration as Calibration
 from .core import Device as Device
 from .core import DeviceError as DeviceError
@@ -29,6 +30,7 @@ from .core import Line as Line
 from .core import Linear as Linear
 from .core import MachZehnder as MachZehnder
 from .core import MatrixDevice as MatrixDevice
+from .core import MatrixModel as MatrixModel
 from .core import Mode as Mode
 from .core import Neighbours as Neighbours
 from .core import NoiseModel as NoiseModel

@@ -4,7 +4,9 @@ from hwnoise.core.calibration import Calibration, Problem
 from hwnoise.core.device import Device, Instrument, MatrixDevice, Snapshot
 from hwnoise.core.errors import DeviceError, FileError, HwnoiseError, InputError, LimitError
 from hwnoise.core.estimate import Estimate
+from hwnoise.core.noise.ageing import Ageing
 from hwnoise.core.noise.drift import Drift, Line, Wander
+from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Linear, MachZehnder, Saturating, Table
 from hwnoise.core.noise.structure import Groups, Mode, Neighbours
@@ -12,6 +14,7 @@ from hwnoise.core.plan import Plan
 from hwnoise.core.recording import Recording
 
 __all__ = [
+    "Ageing",
     "Calibration",
     "Device",
     "DeviceError",
@@ -27,6 +30,7 @@ __all__ = [
     "Linear",
     "MachZehnder",
     "MatrixDevice",
+    "MatrixModel",
     "Mode",
     "Neighbours",
     "NoiseModel",

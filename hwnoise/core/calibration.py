@@ -1,7 +1,8 @@
 """What `calibrate` found."""
 
 import os
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +12,13 @@ from hwnoise.core.arrays import Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.evidence import Evidence, RunSpread, TimeSplit, Timing
+from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import TERMS, NoiseModel
 from hwnoise.core.provenance import Provenance
 from hwnoise.core.settings import Floats, Settings
 
 if TYPE_CHECKING:
     from hwnoise.emulator import Emulator
-    from hwnoise.networks import Network
 
 
 class Problem(Settings):
@@ -36,6 +37,8 @@ class Calibration(Settings):
     problems: tuple[Problem, ...] = ()
     term_covariance: Floats
     """The covariance of the errors of `noise`'s five terms, in the order of `TERMS`."""
+    matrix: MatrixModel | None = None
+    """Of a device that multiplies. `noise` is then that of its outputs."""
     alternatives: tuple[NoiseModel, ...] = ()
     """Other models that fit the data as well as `noise` does. The interval of a prediction spans them."""
     findings: tuple[str, ...] = ()
@@ -48,8 +51,15 @@ class Calibration(Settings):
     evidence: Evidence = Field(default_factory=Evidence)
     provenance: Provenance = Field(default_factory=Provenance)
 
-    def error_axes(self) -> list[tuple[NoiseModel, NoiseModel]]:
+    def error_axes(self) -> Sequence[tuple["Model", "Model"]]:
         """The models at both 95% ends of each independent direction of error. Their effects add in quadrature."""
+        if (matrix := self.matrix) is None:
+            return self._noise_axes()
+        of_outputs = [] if matrix.output is None else self._noise_axes()
+        moved = [(matrix.replace(output=low), matrix.replace(output=high)) for low, high in of_outputs]
+        return [*matrix.error_axes(self.estimates), *moved]
+
+    def _noise_axes(self) -> list[tuple[NoiseModel, NoiseModel]]:
         values = np.array([getattr(self.noise, term) for term in TERMS])
         scale = np.sqrt(np.diag(self.term_covariance))
         divisor = np.where(scale > 0, scale, 1.0)
@@ -77,8 +87,8 @@ class Calibration(Settings):
         self,
         path: str | os.PathLike[str],
         *,
-        network: "Network | None" = None,
-        inputs: ArrayLike | None = None,
+        network: Any = None,
+        inputs: Any = None,
         labels: ArrayLike | None = None,
         export: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -105,13 +115,24 @@ class Calibration(Settings):
     __repr__ = __str__
 
 
-Hardware: TypeAlias = NoiseModel | Calibration
+Model: TypeAlias = NoiseModel | MatrixModel
+Hardware: TypeAlias = NoiseModel | MatrixModel | Calibration
 """What is known of a device's noise: a model, or the calibration that holds one."""
 
 
-def noise_of(source: Hardware) -> NoiseModel:
+def model_of(source: Hardware) -> Model:
     if isinstance(source, Calibration):
-        return source.noise
-    if not isinstance(source, NoiseModel):
-        raise InputError(f"noise must be a NoiseModel or a Calibration, not {type(source).__name__}")
+        return source.matrix or source.noise
+    if not isinstance(source, NoiseModel | MatrixModel):
+        raise InputError(f"noise must be a NoiseModel or a Calibration, or a MatrixModel, not {type(source).__name__}")
     return source
+
+
+def noise_of(source: Hardware) -> NoiseModel:
+    """For where a device only carries values."""
+    if isinstance(model := model_of(source), MatrixModel):
+        raise InputError(
+            "this takes the noise of a device that carries values, not of one that multiplies: "
+            "give a NoiseModel, such as a MatrixModel's output or a calibration's noise"
+        )
+    return model

@@ -3,16 +3,16 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.calibration import Calibration, Hardware, noise_of
-from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.calibration import Calibration, Hardware, Model, model_of
 
 Value = TypeVar("Value")
-Models = Mapping[str, NoiseModel]
+Models = Mapping[str, Any]
+"""A `NoiseModel` or a `MatrixModel` for each site's name."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ class Variants:
         axes = [(calibration, ends) for calibration in calibrations for ends in calibration.error_axes()]
 
         def case(number: int) -> Case[Models]:
-            def extreme(model: NoiseModel) -> NoiseModel:
+            def extreme(model: Model) -> Model:
                 return (extremes := model.extremes())[number % len(extremes)]
 
-            def moved(calibration: Calibration, end: NoiseModel) -> Models:
+            def moved(calibration: Calibration, end: Model) -> Models:
                 return centre | {name: extreme(end) for name, each in hardware.items() if each is calibration}
 
-            centre = {name: extreme(noise_of(each)) for name, each in hardware.items()}
+            centre = {name: extreme(model_of(each)) for name, each in hardware.items()}
             return Case(centre, [[moved(calibration, end) for end in ends] for calibration, ends in axes])
 
-        count = max((len(noise_of(each).extremes()) for each in hardware.values()), default=0)
+        count = max((len(model_of(each).extremes()) for each in hardware.values()), default=0)
         cases = [case(number) for number in range(count)]
         for calibration in calibrations:
             sites = [name for name, each in hardware.items() if each is calibration]

@@ -20,7 +20,7 @@ from hwnoise.networks.network import Network, widest
 from hwnoise.networks.sites.ranges import Ranges, Seen, checked_ranges, range_of
 from hwnoise.networks.sites.selection import Noise, Picks, Selection, select
 
-_SAMPLED_VALUES = 1 << 14  # of each site, besides each sample's extremes
+_SAMPLED_VALUES = 1 << 16  # of each site, besides each sample's extremes
 
 
 def place(

@@ -51,7 +51,8 @@ def range_of(seen: list[Seen], model: NoiseModel | None, shots: int = 1) -> tupl
     peaks = np.abs(ends).max(axis=1, keepdims=True).astype(np.float64)
     usual = np.quantile(peaks, _USUAL_SHARE) or 1.0
     weight, each = (usual / np.maximum(peaks, usual)) ** 2, seen[0].values_per_sample / some.shape[1]
-    weights = weight * np.repeat([each, float(each > 1)], [some.shape[1], 2])
+    beyond = (ends < some.min()) | (ends > some.max())  # the rest are among those that `some` stands for
+    weights = weight * np.hstack([np.full(some.shape, each), beyond])
     return least_error_range(np.hstack([some, ends]).ravel(), model, weights.ravel(), shots)
 
 
