@@ -91,7 +91,7 @@ class NoiseModel(Settings):
     span: tuple[float, float] | None = None
     """The signals above dark that every channel can reach. None: the model acts on activations as they are."""
     channel_spans: Floats | None = None
-    """(2, channel): the low and the high signal that each channel can reach. Networks then use these, and not `span`."""
+    """(2, channel): the low and high signal that each channel can reach. Networks use these in place of `span`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
