@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.core.errors import FileError
-from hwnoise.io.atomic import PathLike, reason
+from hwnoise.io.atomic import PathLike, checked_path, reason
+from hwnoise.io.mapping import mapped
 
 MAX_BYTES = 16 << 30
 MAP_ABOVE_BYTES = 256 << 20
 
 
 def read_npz(path: PathLike) -> dict[str, NDArray[Any]]:
+    checked_path(path)
     try:
         with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
@@ -49,7 +51,7 @@ def _array(path: PathLike, archive: zipfile.ZipFile, member: zipfile.ZipInfo) ->
     with open(path, "rb") as file:
         file.seek(member.header_offset + 26)  # the lengths of the name and the extra field, which precede the data
         start += member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    return np.memmap(path, dtype, "r", start, shape, "F" if fortran else "C")
+    return mapped(path, dtype, start, shape, "F" if fortran else "C")
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

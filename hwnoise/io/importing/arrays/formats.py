@@ -15,14 +15,18 @@ from numpy.typing import NDArray
 from hwnoise.core.errors import InputError
 from hwnoise.io.extras import require
 from hwnoise.io.importing.arrays.variables import SLASH, Variable, check_bytes
+from hwnoise.io.mapping import mapped
 from hwnoise.io.native.npz import MAP_ABOVE_BYTES, read_npz
 
 _MAX_DEPTH = 32
 
 
 def npy_variables(path: Path) -> list[Variable]:
-    mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-    return list(_unpacked("array", mapped if mapped.nbytes > MAP_ABOVE_BYTES else np.array(mapped)))
+    stored = np.load(path, mmap_mode="r", allow_pickle=False)
+    if stored.nbytes <= MAP_ABOVE_BYTES:
+        return list(_unpacked("array", np.array(stored)))
+    order: Any = "F" if np.isfortran(stored) else "C"
+    return list(_unpacked("array", mapped(path, stored.dtype, stored.offset, stored.shape, order)))
 
 
 def npz_variables(path: Path) -> list[Variable]:
@@ -109,7 +113,7 @@ def tiff_variables(path: Path) -> list[Variable]:
         if len(series) > 1:
             stack = np.stack([one.asarray() for one in series])
         elif first.nbytes > MAP_ABOVE_BYTES and first.dataoffset is not None:
-            stack = tifffile.memmap(path, mode="r")
+            stack = mapped(path, file.byteorder + first.dtype.char, first.dataoffset, first.shape)
         else:
             stack = first.asarray()
         interval = (file.imagej_metadata or {}).get("finterval")

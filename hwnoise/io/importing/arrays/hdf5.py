@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
 from hwnoise.io.importing.arrays.variables import Variable, check_bytes
+from hwnoise.io.mapping import mapped
 from hwnoise.io.native.npz import MAP_ABOVE_BYTES
 
 MAX_DEPTH = 32
@@ -82,7 +83,7 @@ def _load(path: Path, dataset: Any, attributes: Mapping[str, Any]) -> NDArray[An
         raise InputError(f"{dataset.name} is stored in other files: copy it into one, as with h5repack")
     array: NDArray[Any]
     if dataset.nbytes > MAP_ABOVE_BYTES and dataset.chunks is None and (offset := dataset.id.get_offset()) is not None:
-        array = np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+        array = mapped(path, dataset.dtype, offset, dataset.shape)
     else:
         check_bytes(dataset.nbytes, dataset.name)
         if dataset.nbytes > MAP_ABOVE_BYTES and not dataset.id.get_storage_size():
