@@ -23,7 +23,7 @@ def _poisson(mean: float, deviate: float) -> float:
     if not mean < _MANY_PHOTONS:
         root = math.sqrt(mean)  # the Cornish-Fisher expansion
         quantile = mean + root * deviate + (2 + deviate**2) / 6 - deviate * (2 + deviate**2) / (72 * root)
-        return float(max(np.floor(quantile), 0.0))
+        return max(math.floor(quantile), 0) if math.isfinite(quantile) else mean
     if mean < 0.5 and deviate < 0.25:  # the count is then 0, since e^-0.5 > Φ(0.25)
         return 0.0
     chance, count = math.exp(-mean), 0
@@ -32,7 +32,7 @@ def _poisson(mean: float, deviate: float) -> float:
         count += 1
         chance *= mean / count
         left -= chance
-    return float(count)
+    return 1.0 * count
 
 
 @njit(cache=True, forceinline=True, error_model="numpy")
@@ -56,9 +56,9 @@ def fill_photon_noise(
             noise = 0.0
             if sizes[channel]:
                 mean = variance[row, channel] * per_variance[channel]
-                count = _poisson(mean, float(draws[row, 0, channel]))
+                count = _poisson(mean, draws[row, 0, channel])
                 if excess > 1 and count > 0:
-                    gain = _gamma_deviate(count / (excess - 1), float(draws[row, 1, channel]))
+                    gain = _gamma_deviate(count / (excess - 1), draws[row, 1, channel])
                     count += math.sqrt(count * (excess - 1)) * gain
                 noise = (count - mean) * sizes[channel]
             if share < 1 or not sizes[channel]:
@@ -72,8 +72,10 @@ def fill_spikes(draws: FloatArray, least: float, rates: FloatArray, sizes: Float
     """The top `rates` of the draws (row, source), which all lie above `least`, are spikes. Their rank picks a size."""
     for row in range(len(draws)):
         for source in range(draws.shape[1]):
-            if draws[row, source] > least and (chance := _above(float(draws[row, source]))) < rates[source]:
-                out[row, source] = sizes[int(chance / rates[source] * len(sizes))]
+            if draws[row, source] > least:
+                chance = _above(draws[row, source])
+                if chance < rates[source]:
+                    out[row, source] = sizes[min(int(chance / rates[source] * len(sizes)), len(sizes) - 1)]
 
 
 @njit(cache=True, error_model="numpy")
@@ -95,13 +97,15 @@ def hold(
 
     That gives the same Gaussian values and the same correlation, and any function of them has that correlation too.
     """
+    least = -np.inf
     for step in range(inputs.shape[1]):
         renewal = 1 - decays[step]
         if step == 0 or decays[step] != decays[step - 1]:
             least = _deviate_with(min(max(renewal, 1e-12), 0.5)) - 0.01 if renewal < 0.5 else -np.inf
         for run in range(len(inputs)):
             for column in range(inputs.shape[2]):
-                draw = float(inputs[run, step, column])
-                if draw > least and (chance := _above(draw)) < renewal:
-                    levels[run, column] = _deviate_with(max(chance / renewal, 1e-12))
+                if inputs[run, step, column] > least:
+                    chance = _above(inputs[run, step, column])
+                    if chance < renewal:
+                        levels[run, column] = _deviate_with(max(chance / renewal, 1e-12))
                 out[run, step, column] += size * levels[run, column]
