@@ -1,74 +1,108 @@
-"""Puts noise, or a device, after named layers of any model. Hooks do it, so the model's `state_dict` stays as it is."""
+"""Puts noise, or a device, into any model."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Self
 
 import torch
+from torch import nn
 
 from hwnoise.core.arrays import Seed, generator
-from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.calibration import noise_of
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise.model import NoiseModel
-from hwnoise.networks.formats.chain import names_in
-from hwnoise.networks.layers.base import Analog
-from hwnoise.torch.modules import AnalogNoise, DeviceLayer, Physical
+from hwnoise.networks.sites.running.matching import model_for
+from hwnoise.torch.attachments import After, Switch, Unnested, attachments_in, channel_axis_of, clean
+from hwnoise.torch.batches import Batch, batches_of
+from hwnoise.torch.modules import AnalogModule, AnalogNoise, DeviceLayer
+from hwnoise.torch.ranges import FROM_EACH_CALL, Ranges, checked_ranges
+from hwnoise.torch.selection import Picked, picked_layers
+from hwnoise.torch.site import Site, Watcher
 
-
-class _After:
-    """The hook. While the model is being placed it only notes the ends of what passes."""
-
-    def __init__(self, module: Physical) -> None:
-        self.module = module
-        self.ends: list[float] | None = None
-
-    @property
-    def analog(self) -> Analog:
-        return self.module.analog
-
-    def __call__(self, layer: torch.nn.Module, inputs: Any, outputs: Any) -> torch.Tensor:
-        if not isinstance(outputs, torch.Tensor):
-            raise InputError(
-                f"{type(layer).__name__} puts out a {type(outputs).__name__}: name one that gives a tensor"
-            )
-        if self.ends is None:
-            return self.module.forward(outputs)
-        self.ends += [float(end) for end in torch.aminmax(outputs)]
-        return outputs
+_STATE_VERSION = 1
 
 
 class Inserted:
     """What `insert` put into a model. As a `with` block, it takes everything out again at the end."""
 
-    def __init__(self, model: torch.nn.Module, layers: dict[str, Physical]) -> None:
-        self.model, self.layers = model, layers
-        self._hooks = {name: _After(layer) for name, layer in layers.items()}
-        self._handles = [model.get_submodule(name).register_forward_hook(hook) for name, hook in self._hooks.items()]
+    def __init__(self, model: nn.Module) -> None:
+        self.model, self.switch = model, Switch()
+        self.layers: dict[str, Any] = {}
+        """By the names of the model's modules. Each has `noise`, which may be assigned, and `clipped`."""
+        self.picked: dict[str, Picked] = {}
+
+    def sites(self) -> Iterator[tuple[str, str, Site]]:
+        """Each site's layer, its own name, and itself. A block on a device that multiplies has several."""
+        for name, layer in self.layers.items():
+            yield from ((name, own, site) for own, site in layer.named_modules(prefix=name) if isinstance(site, Site))
 
     def place(self, x: Any) -> None:
-        """Set each range to what the clean activations cover on `model(x)`, and zero. A tuple is several arguments."""
-        hooks = [hook for module in self.model.modules() for hook in _hooks_of(module)]
-        modes = {module: module.training for module in self.model.modules()}
+        """Take each range again from the clean activations on `x`: a tensor, a dict, a DataLoader, or a tuple of
+        the model's arguments.
+        """
+        self.place_on(batches_of(x))
+
+    def place_on(self, batches: Iterable[Batch]) -> None:
+        """`place` for batches. Layers that a class or a glob picked, but the model does not call, are dropped."""
+        ours, watchers = {site for *_, site in self.sites()}, dict[Site, Watcher]()
+
+        def watch(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+            if site in ours and arguments[0].numel():
+                watchers.setdefault(site, site.watcher()).see(*arguments)
+            return site.clean(*arguments)
+
+        with evaluating(self.model), all_off(self.model), self.switch.visiting(watch), torch.no_grad():
+            for batch in batches:
+                batch.through(self.model)
+        called = {name for name, _, site in self.sites() if site in watchers}
+        for name in [name for name in self.layers if name not in called]:
+            if self.picked[name].by_name or not called:
+                raise InputError(f"the model never calls its layer {name!r} on x")
+            for attachment in list(self.switch.attachments):
+                if getattr(attachment, "site", None) is self.layers[name]:
+                    attachment.detach()
+            del self.layers[name], self.picked[name]
+        for _, name, site in self.sites():
+            if site in watchers:
+                with _naming(name):
+                    watchers[site].settle()
+
+    def off(self) -> AbstractContextManager[None]:
+        """Within `with inserted.off():` the model computes without noise."""
+        return self.switch.visiting(clean)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The ranges, as plain tensors. Save them beside the weights: a fine-tuned model has learnt to fit them."""
+        state = {f"{name}.{key}": ends for _, name, site in self.sites() for key, ends in site.saved_ranges().items()}
+        return {"version": torch.tensor(_STATE_VERSION), **state}
+
+    def load_state_dict(self, state: Mapping[str, torch.Tensor]) -> None:
+        """Take the ranges that `state_dict` gave. If they do not fit, nothing changes."""
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise InputError("these are no ranges: pass what inserted.state_dict() gave, not the model's own")
+        if int(state["version"]) > _STATE_VERSION:
+            raise InputError(f"the ranges have version {int(state['version'])}: upgrade hwnoise to read them")
+        sites = {name: site for _, name, site in self.sites()}
+        saved: dict[str, dict[str, torch.Tensor]] = {name: {} for name in sites}
+        for key in (key for key in state if key != "version"):
+            name, _, kind = key.rpartition(".")
+            if name not in sites:
+                raise InputError(f"there is a range for the layer {name!r}, which is not analog here")
+            saved[name][kind] = torch.as_tensor(state[key])
+        before = {name: dict(vars(site)) for name, site in sites.items()}
         try:
-            for hook in hooks:
-                hook.ends = []
-            with torch.no_grad():
-                self.model.eval()(*(x if isinstance(x, tuple) else (x,)))
-            for name, hook in self._hooks.items():
-                if not hook.ends:
-                    raise InputError(f"the model never calls its layer {name!r} on x")
-                low, high = (float(end) for end in torch.aminmax(torch.tensor([0.0, *hook.ends], dtype=torch.float64)))
-                hook.module.analog = replace(hook.analog, range=(low, 1.0 if high == low else high))
-        finally:
-            for hook in hooks:
-                hook.ends = None
-            for module, training in modes.items():
-                module.training = training
+            for name, site in sites.items():
+                with _naming(name):
+                    site.load_ranges(saved[name])
+        except InputError:
+            for name, site in sites.items():
+                vars(site).update(before[name])
+            raise
 
     def remove(self) -> None:
-        for handle in self._handles:
-            handle.remove()
+        """Take everything out of the model, and out of the copies that were made of it meanwhile."""
+        for attachment in list(self.switch.attachments):
+            attachment.detach()
 
     def __enter__(self) -> Self:
         return self
@@ -76,54 +110,144 @@ class Inserted:
     def __exit__(self, *exception: object) -> None:
         self.remove()
 
+    def __repr__(self) -> str:
+        return "\n".join(["Inserted(", *(f"  ({name}): {site!r}" for _, name, site in self.sites()), ")"])
 
-def _hooks_of(module: torch.nn.Module) -> list[_After]:
-    return [hook for hook in module._forward_hooks.values() if isinstance(hook, _After)]
+
+def remove(model: nn.Module) -> None:
+    """Take all that `insert` put in out of this model alone, which may be a copy.
+
+    Examples
+    --------
+    >>> import copy, hwnoise as hn
+    >>> model = nn.Linear(2, 2)
+    >>> with insert(model, nn.Linear, hn.NoiseModel(additive_uncorrelated=1e-3)):
+    ...     teacher = copy.deepcopy(model)
+    ...     remove(teacher)
+    """
+    for attachment in attachments_in(model):
+        attachment.detach()
+
+
+@contextmanager
+def _naming(layer: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"layer {layer!r}: {error}") from None
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """In `eval()`, and afterwards each module in its own mode again."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+@contextmanager
+def all_off(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as stack:
+        for switch in {attachment.switch for attachment in attachments_in(model)}:
+            stack.enter_context(switch.visiting(clean))
+        yield
 
 
 def insert(
-    model: torch.nn.Module,
-    after: str | int | Iterable[str | int],
-    noise: NoiseModel | Calibration,
+    model: nn.Module,
+    after: Any,
+    noise: Any,
     x: Any = None,
     *,
-    device: Device | None = None,
+    device: Device | Mapping[Any, Device] | None = None,
+    ranges: Ranges | Mapping[str, torch.Tensor] | None = None,
     shots: int = 1,
     batch_axes: int = 1,
     rng: Seed = None,
 ) -> Inserted:
-    """Make the outputs of the layers named in `after` analog, in place: with `noise`, or through an open `device`.
+    """Make layers of a model analog, in place.
 
-    Names are those of `model.named_modules()`. Where the noise has a span, the ranges are taken from the inputs `x`.
+    Parameters
+    ----------
+    model
+        Any module. Its weights, its classes and the keys of its `state_dict` stay as they are.
+    after
+        Names from `model.named_modules()`, globs such as "blocks.*.mlp", or classes such as `nn.Linear`.
+    noise
+        A `NoiseModel` acts on those layers' outputs, and a `MatrixModel` does their products. A `Calibration` counts
+        as the model that it holds. With `after=None`, it may be a dictionary from picks to models.
+    x
+        The data from which ranges are taken: a tensor, a dict, a DataLoader, or a tuple of the model's arguments.
+    device
+        An open device to go through, in the place of the model.
+    ranges
+        "least_error" (the default), "min_max", "per_channel", "per_sample" or "per_token"; or a saved
+        `inserted.state_dict()`.
+    shots
+        How many readings are averaged.
+    batch_axes
+        How many leading axes count shots. With 2, each token of (batch, token, feature) is a shot.
+    rng
+        Without it the draws follow torch's own generator.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
+    >>> with insert(model, nn.Tanh, hn.NoiseModel(additive_uncorrelated=1e-3)) as inserted:
+    ...     print(inserted.layers)
+    {'1': AnalogNoise(additive_uncorrelated=0.001)}
     """
-    if not isinstance(model, torch.nn.Module):
+    if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    modules, names = dict(model.named_modules(remove_duplicate=False)), names_in(after)
-    for name in names:
-        if name not in modules:
-            raise InputError(f"the model has no layer {name!r}: its layers are {list(modules)[1:]!r:.2000}")
-        owner = modules[name.rpartition(".")[0]]
-        listing = isinstance(modules[name], torch.nn.ModuleList | torch.nn.ModuleDict)
-        if listing or (type(owner) is torch.nn.MultiheadAttention and name):
-            raise InputError(f"torch never calls the layer {name!r} itself, so no noise would enter: name another")
-        if _hooks_of(modules[name]):
-            raise InputError(f"layer {name!r} is analog already: remove that first")
-    if not names or len({modules[name] for name in names}) < len(names):
-        raise InputError(f"after must name each analog layer once, not {names}")
-    needs_ranges = device is not None or noise_of(noise).span is not None
-    if needs_ranges and x is None:
-        raise InputError("a device has a span, so give x: inputs from which to take each layer's range")
-    options: dict[str, Any] = {"range": (0, 1) if needs_ranges else None, "shots": shots, "batch_axes": batch_axes}
-    streams = [None] * len(names) if rng is None else generator(rng).spawn(len(names))
-    layers: dict[str, Physical] = {
-        name: AnalogNoise(noise, rng=stream, **options) if device is None else DeviceLayer(device, noise, **options)
-        for name, stream in zip(names, streams, strict=True)
-    }
-    inserted = Inserted(model, layers)
+    if isinstance(model, torch.jit.ScriptModule):
+        raise InputError("a scripted or traced model runs no hooks, so no noise would enter: pass the plain module")
+    saved = ranges if isinstance(ranges, Mapping) else None
+    kind = None if ranges is None or isinstance(ranges, Mapping) else checked_ranges(ranges)
+    inserted = Inserted(model)
+    inserted.picked = picked_layers(model, after, noise)
+    streams = [None] * len(inserted.picked) if rng is None else generator(rng).spawn(len(inserted.picked))
     try:
+        for (name, picked), stream in zip(inserted.picked.items(), streams, strict=True):
+            if any(hasattr(hook, "site") for hook in picked.layer._forward_hooks.values()):
+                raise InputError(f"layer {name!r} is analog already: remove that first")
+            hardware = _device_of(device, picked)
+            inserted.layers[name] = _carrying(picked, hardware, kind or "least_error", shots, batch_axes, stream)
+            After(picked.layer, inserted.switch, inserted.layers[name])
+        for encoder in (layer for layer in model.modules() if isinstance(layer, nn.TransformerEncoder)):
+            Unnested(encoder, inserted.switch)
         if x is not None:
             inserted.place(x)
+        elif saved is None and any(site.needs_data for *_, site in inserted.sites()):
+            raise InputError(
+                "a device has a span, so give x: inputs from which to take each layer's range. "
+                "Or give ranges: a saved inserted.state_dict(), or 'per_sample'"
+            )
+        if saved is not None:
+            inserted.load_state_dict(saved)
     except BaseException:
         inserted.remove()
         raise
     return inserted
+
+
+def _device_of(device: Any, picked: Picked) -> Any:
+    if not isinstance(device, Mapping):
+        return device
+    if picked.key not in device:
+        raise InputError("a dictionary of devices needs a dictionary of calibrations with the same keys")
+    return device[picked.key]
+
+
+def _carrying(picked: Picked, device: Any, ranges: Ranges, shots: int, batch_axes: int, rng: Seed) -> AnalogModule:
+    noise = noise_of(picked.hardware) if device is None else model_for(device, picked.hardware)
+    ends: Any = ranges if ranges in FROM_EACH_CALL else (0, 1) if noise.span else None
+    options: dict[str, Any] = {"range": ends, "shots": shots, "batch_axes": batch_axes}
+    site = AnalogNoise(noise, rng=rng, **options) if device is None else DeviceLayer(device, picked.hardware, **options)
+    site.ranges, site.channel_axis = ranges, channel_axis_of(picked.layer)
+    site.require_span(noise)
+    return site

@@ -1,7 +1,8 @@
-"""The two modules: one samples a noise model, and one goes through a device."""
+"""The modules that carry activations: one samples a noise model, and one goes through a device."""
 
 import math
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -12,67 +13,196 @@ from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.networks.layers.base import Analog
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.torch.native import NativeStep, is_native
+from hwnoise.torch.ranges import FROM_EACH_CALL, Ranges, Sightings, checked_ranges, own_ends
+from hwnoise.torch.site import Site, Watcher, is_frozen, on_host
+from hwnoise.torch.wording import described
+
+Range: TypeAlias = tuple[float, float] | str | None
+_NEEDS_RANGE = "a device has a span, so its module needs range=(low, high): the activations that fill it"
 
 
-class Physical(torch.nn.Module):
+class AnalogModule(Site):
     """The first `batch_axes` axes count shots. The others are one layer of neurons, flattened and cut into tiles."""
 
-    def __init__(self, noise: NoiseModel, range: tuple[float, float] | None, shots: int, batch_axes: int) -> None:
-        super().__init__()
-        self.noise, self.analog = noise, Analog(range=range, shots=shots)
-        self.batch_axes = whole_number(batch_axes, "batch_axes")
-        if noise.span and range is None:
-            raise InputError("a device has a span, so its module needs range=(low, high): the activations that fill it")
-        self._steps: dict[tuple[Analog, int], Any] = {}
-        self._counts: dict[str, Any] = {"clipped": 0, "values": 0}  # a module's attributes are slow to set
+    def __init__(
+        self, noise: NoiseModel | Calibration, range: Range, shots: int, batch_axes: int, rng: Seed, hardware: Any
+    ) -> None:
+        super().__init__(rng, hardware)
+        self.ranges: Ranges = checked_ranges(range if isinstance(range, str) else None)
+        if isinstance(range, str) and range not in FROM_EACH_CALL:
+            raise InputError(f"a range such as {range!r} is taken from data: use insert(..., x, ranges={range!r})")
+        self._layer = Analog(range=(0, 1) if isinstance(range, str) else range, shots=shots)
+        self.channel_ranges: torch.Tensor | None = None
+        """The low and the high end (2, channel), if each channel has a range of its own."""
+        self.channel_axis: int | None = None
+        """None: the second axis of an image, and else the last."""
+        self.batch_axes, self.noise = whole_number(batch_axes, "batch_axes"), noise
 
     @property
-    def clipped(self) -> float:
-        """The fraction of all values so far that met an end of the span or of the detector's range."""
-        return float(self._counts["clipped"]) / max(int(self._counts["values"]), 1)
+    def noise(self) -> NoiseModel:
+        """It may be assigned at any time."""
+        return self._noise
+
+    @noise.setter
+    def noise(self, source: NoiseModel | Calibration) -> None:
+        noise = noise_of(source) if self.hardware is None else model_for(self.hardware, source)
+        if noise.span and self._layer.range is None:
+            raise InputError(_NEEDS_RANGE)
+        self.require_span(noise)
+        if self.hardware is not None:
+            require_same_conditions(self.hardware.snapshot(), source)
+        self._noise, self._prepared = noise, {}
+
+    def require_span(self, noise: NoiseModel) -> None:
+        if not noise.span and self.ranges.startswith("per_"):
+            raise InputError(
+                f"the noise model has no span, so ranges={self.ranges!r} would change nothing. "
+                "Give it one: with span=(0, 1), its noise is a share of full scale"
+            )
+
+    @property
+    def analog(self) -> Analog | None:
+        """The same site in a `Network`. None if it has many ranges, which a `Network` cannot hold."""
+        return None if self.ranges.startswith("per_") else self._layer
+
+    @analog.setter
+    def analog(self, layer: Analog) -> None:
+        self._layer, self._prepared = layer, {}
+
+    def clean(self, *arguments: Any) -> torch.Tensor:
+        return cast(torch.Tensor, arguments[0])
+
+    def rows(self, activations: torch.Tensor) -> torch.Tensor:
+        """As (shot, neuron). The last axis always holds neurons."""
+        first = min(self.batch_axes, max(activations.dim() - 1, 0))
+        return activations.reshape(-1, math.prod(activations.shape[first:]))
 
     def forward(self, activations: torch.Tensor) -> torch.Tensor:
         if not (isinstance(activations, torch.Tensor) and activations.is_floating_point()):
             kind = activations.dtype if isinstance(activations, torch.Tensor) else type(activations).__name__
             raise InputError(f"{type(self).__name__} takes a tensor of floats, not {kind}")
-        # Noise is never stored with the weights, and a trace would freeze one draw of it.
-        if torch.jit.is_tracing() or torch.compiler.is_exporting() or not activations.numel():  # type: ignore[attr-defined,no-untyped-call]
-            return activations
-        neurons = math.prod(activations.shape[self.batch_axes if activations.dim() > 1 else 0 :])
-        rows = activations.reshape(-1, neurons).to(torch.promote_types(activations.dtype, torch.float32))
-        passed = torch.compiler.disable(self._pass) if torch.compiler.is_compiling() else self._pass  # type: ignore[no-untyped-call]
-        return cast(torch.Tensor, passed(rows)).to(activations.dtype).reshape(activations.shape)
+        if is_frozen() or not activations.numel():
+            return self.clean(activations)
+        passed = torch.compiler.disable(self._scaled) if torch.compiler.is_compiling() else self._scaled  # type: ignore[no-untyped-call]
+        if activations.element_size() < 4:
+            return cast(torch.Tensor, passed(activations.float())).to(activations.dtype)
+        return cast(torch.Tensor, passed(activations))
 
-    def _pass(self, rows: torch.Tensor) -> torch.Tensor:
-        outputs, clipped = self._on_host(rows)
-        self._count(clipped, rows)
-        return outputs
+    def _scaled(self, activations: torch.Tensor) -> torch.Tensor:
+        """Many ranges are each brought to 0..1 before the device, and back after it."""
+        if (ends := self._ends(activations)) is None:
+            return self._shaped(activations)
+        low, width = ends[0], ends[1] - ends[0]
+        return torch.addcmul(low, self._shaped((activations - low) / torch.where(width > 0, width, 1.0)), width)
 
-    def _count(self, clipped: int | torch.Tensor, rows: torch.Tensor) -> None:
-        self._counts["clipped"] = self._counts["clipped"] + clipped
-        self._counts["values"] += rows.numel()
+    def _shaped(self, activations: torch.Tensor) -> torch.Tensor:
+        rows = activations if activations.dim() == 2 else self.rows(activations)
+        outputs, clipped = self._pass(rows)
+        self.count.add(clipped, rows.numel())
+        return outputs if rows is activations else outputs.reshape(activations.shape)
 
-    def _on_host(self, rows: torch.Tensor) -> tuple[torch.Tensor, int]:
-        learning = torch.is_grad_enabled() and rows.requires_grad
-        outputs, slopes, clipped = self._compute(rows.detach().cpu().numpy(), learning)
-        if slopes is None:
-            return torch.from_numpy(outputs).to(rows.device), clipped
-        return _WithSlopes.apply(rows, outputs, slopes), clipped  # type: ignore[no-untyped-call]
+    def axis_of_channels(self, activations: torch.Tensor) -> int:
+        axis = self.channel_axis or (1 if activations.dim() > 3 else -1)
+        return axis % activations.dim() if activations.dim() > 1 else 0
+
+    def _ends(self, activations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
+        if self.ranges in FROM_EACH_CALL:
+            last = max(activations.dim() - 1, 0)
+            by_token = self.ranges == "per_token" or self.channel_axis == -1
+            return own_ends(activations, last if by_token else min(self.batch_axes, last))
+        if self.channel_ranges is None:
+            return None
+        if (key := (activations.device, activations.dtype)) not in self._prepared:
+            with torch.inference_mode(False):  # they may serve training later
+                self._prepared[key] = self.channel_ranges.to(*key, copy=True)
+        axis, ends = self.axis_of_channels(activations), self._prepared[key]
+        if activations.shape[axis] != ends.shape[1]:
+            raise InputError(f"there are ranges for {ends.shape[1]} channels, not for {activations.shape[axis]}")
+        low, high = ends.reshape(2, -1, *[1] * (activations.dim() - 1 - axis))
+        return low, high
+
+    def _pass(self, rows: torch.Tensor) -> tuple[torch.Tensor, int | torch.Tensor]:
+        learning = rows.requires_grad and torch.is_grad_enabled()
+        outputs, slopes, clipped = self._compute(rows.numpy(force=True), learning)
+        if slopes is not None:
+            return _WithSlopes.apply(rows, outputs, slopes), clipped  # type: ignore[no-untyped-call]
+        return torch.from_numpy(outputs) if rows.is_cpu else torch.from_numpy(outputs).to(rows.device), clipped
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
         raise NotImplementedError
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_steps": {}}  # type: ignore[no-untyped-call]
+    # Ranges.
+
+    @property
+    def needs_data(self) -> bool:
+        return self._noise.span is not None and self.ranges not in FROM_EACH_CALL
+
+    def watcher(self) -> Watcher:
+        return _RangeWatcher(self)
+
+    def saved_ranges(self) -> dict[str, torch.Tensor]:
+        if self.channel_ranges is not None:
+            return {"channel_ranges": self.channel_ranges.clone()}
+        if self.ranges in FROM_EACH_CALL or self._layer.range is None:
+            return {}
+        return {"range": torch.tensor(self._layer.range, dtype=torch.float64)}
+
+    def load_ranges(self, saved: dict[str, torch.Tensor]) -> None:
+        if "channel_ranges" in saved:
+            ends = saved["channel_ranges"].detach().to("cpu", torch.float64, copy=True)
+            if ends.shape[:-1] != (2,) or not (ends.isfinite().all() and (ends[0] < ends[1]).all()):
+                raise InputError("channel_ranges must be (2, channel), each low end below its high end")
+            self.ranges, self.channel_ranges = "per_channel", ends
+            self.analog = replace(self._layer, range=(0, 1))
+        elif "range" in saved:
+            self.analog, self.channel_ranges = replace(self._layer, range=tuple(saved["range"].tolist())), None
+            self.ranges = "least_error" if self.ranges.startswith("per_") else self.ranges
+        elif self.needs_data:
+            raise InputError("no range is saved for it")
 
     def extra_repr(self) -> str:
-        return repr(self.analog)
+        ends = self._layer.range
+        parts = [described(self._noise)]
+        if self.ranges.startswith("per_"):
+            parts.append(f"range={self.ranges!r}")
+        elif ends:
+            parts.append(f"range=({ends[0]:.3g}, {ends[1]:.3g})")
+        counts = {"shots": self._layer.shots, "batch_axes": self.batch_axes}
+        return ", ".join([*parts, *(f"{name}={count}" for name, count in counts.items() if count > 1)])
+
+    @property
+    def readings(self) -> int:
+        """How many readings are averaged."""
+        return self._layer.shots
+
+    @readings.setter
+    def readings(self, count: int) -> None:
+        self.analog = replace(self._layer, shots=count)
+
+
+class _RangeWatcher(Watcher):
+    def __init__(self, module: AnalogModule) -> None:
+        self._module, self._seen = module, Sightings()
+
+    def see(self, *arguments: Any) -> None:
+        module, values = self._module, torch.atleast_2d(arguments[0])
+        if module.ranges == "per_channel":
+            values = values.movedim(module.axis_of_channels(values), 1)
+            self._seen.add(on_host(values.reshape(*values.shape[:2], -1)))
+        elif module.ranges not in FROM_EACH_CALL:
+            self._seen.add(on_host(values.reshape(len(values), 1, -1)))
+
+    def settle(self) -> None:
+        module = self._module
+        if module.ranges not in FROM_EACH_CALL:
+            noise = module.noise if module.noise.span and module.ranges != "min_max" else None
+            ends = torch.from_numpy(self._seen.ranges(noise, module.readings))
+            module.load_ranges({"channel_ranges": ends} if module.ranges == "per_channel" else {"range": ends[:, 0]})
 
 
 class _WithSlopes(torch.autograd.Function):
@@ -87,54 +217,56 @@ class _WithSlopes(torch.autograd.Function):
         return gradient * context.saved_tensors[0], None, None
 
 
-class AnalogNoise(Physical):
+class AnalogNoise(AnalogModule):
     """Adds a model's noise, also in `eval()`. The gradient is that of the noisy output, with the draws held fixed.
 
-    A model with a span needs `range`, the activations that go to the span's two ends. Without `rng` the draws follow
-    torch's own generator, as those of dropout do, so `torch.manual_seed` and activation checkpoints work.
+    Parameters
+    ----------
+    noise
+        A model, or the calibration that holds one.
+    range
+        For a model with a span: the activations (low, high) that go to its two ends; or "per_sample" or "per_token".
+    shots
+        How many readings are averaged.
+    batch_axes
+        How many leading axes count shots. With 2, each token of (batch, token, feature) is a shot.
+    rng
+        Without it the draws follow torch's own generator, as those of dropout do.
+
+    Examples
+    --------
+    >>> AnalogNoise(NoiseModel(additive_uncorrelated=1e-3))
+    AnalogNoise(additive_uncorrelated=0.001)
     """
 
     def __init__(
         self,
         noise: NoiseModel | Calibration,
         *,
-        range: tuple[float, float] | None = None,
+        range: Range = None,
         shots: int = 1,
         batch_axes: int = 1,
         rng: Seed = None,
     ) -> None:
-        super().__init__(noise_of(noise), range, shots, batch_axes)
-        self._key, self._drawn = None if rng is None else new_key(rng), 0
+        super().__init__(noise, range, shots, batch_axes, rng, None)
 
-    def _step(self, neurons: int) -> tuple[AnalogStep, NativeStep]:
-        if (key := (self.analog, neurons)) not in self._steps:
-            step = AnalogStep(self.analog, neurons, self.noise, rng=[self._key or 0, neurons])
-            self._steps[key] = step, NativeStep(step)
-        return cast(tuple[AnalogStep, NativeStep], self._steps[key])
+    def step(self, neurons: int) -> AnalogStep:
+        if neurons not in self._prepared:
+            self._prepared[neurons] = AnalogStep(self._layer, neurons, self._noise, rng=[self.shots.key, neurons])
+        return cast(AnalogStep, self._prepared[neurons])
 
-    def _pass(self, rows: torch.Tensor) -> torch.Tensor:
-        step, native = self._step(rows.shape[1])
-        if not is_native(rows) or not native.covers_the_model:
-            return super()._pass(rows)
-        generator = None
-        if self._key is not None:
-            seed = new_key([self._key, self._first_shot(step, len(rows))])
-            generator = torch.Generator(rows.device).manual_seed(seed)
-        outputs, clipped = native.forward(rows, generator)
-        self._count(clipped, rows)
-        return outputs
-
-    def _first_shot(self, step: AnalogStep, rows: int) -> int:
-        placement = step.placement
-        if self._key is None:
-            draws = 16 * placement.tiles * placement.channels * placement.shots
-            return int(torch.randint((1 << 62) // draws, (), device="cpu"))
-        self._drawn += rows
-        return self._drawn - rows
+    def _pass(self, rows: torch.Tensor) -> tuple[torch.Tensor, int | torch.Tensor]:
+        if is_native(rows):
+            if (key := ("native", rows.shape[1])) not in self._prepared:
+                self._prepared[key] = NativeStep(self.step(rows.shape[1]))
+            native: NativeStep = self._prepared[key]
+            if native.covers_the_model:
+                return native.forward(rows, self.shots.generator(rows.device))
+        return super()._pass(rows)
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
-        step = self._step(rows.shape[1])[0]
-        first = self._first_shot(step, len(rows))
+        step = self.step(rows.shape[1])
+        first = self.shots.take(len(rows), step.values_per_shot)
         if 2 * rows.size <= BLOCK_VALUES:
             return step.forward(rows, first, slopes=slopes)
         outputs = np.empty(rows.shape, rows.dtype)
@@ -149,25 +281,32 @@ class AnalogNoise(Physical):
         return Passed(outputs, gradient, sum(map_blocks(fill, len(rows), 2 * rows.shape[1])))
 
 
-class DeviceLayer(Physical):
-    """Forward through an open device, and backward through its calibrated model."""
+class DeviceLayer(AnalogModule):
+    """Forward through an open device, and backward through its calibrated model. The options are `AnalogNoise`'s.
+
+    Examples
+    --------
+    >>> from hwnoise.emulator import Emulator
+    >>> with Emulator(4) as device:
+    ...     DeviceLayer(device, device.noise, range=(0, 2))(torch.ones(1, 3))
+    tensor([[1., 1., 1.]])
+    """
 
     def __init__(
         self,
         device: Device,
         calibration: NoiseModel | Calibration,
         *,
-        range: tuple[float, float],
+        range: tuple[float, float] | str,
         shots: int = 1,
         batch_axes: int = 1,
     ) -> None:
-        super().__init__(model_for(device, calibration), range, shots, batch_axes)
-        self.hardware = device
-        require_same_conditions(device.snapshot(), calibration)
+        model_for(device, calibration)  # a device of None would pass for no device
+        super().__init__(calibration, range, shots, batch_axes, None, device)
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
         if not np.isfinite(rows).all():
             raise InputError("the activations hold NaN or infinity, so nothing was driven")
-        if (key := (self.analog, rows.shape[1])) not in self._steps:
-            self._steps[key] = DeviceStep(*key, self.noise, self.hardware)
-        return cast(DeviceStep, self._steps[key]).forward(rows, slopes=slopes)
+        if (neurons := rows.shape[1]) not in self._prepared:
+            self._prepared[neurons] = DeviceStep(self._layer, neurons, self._noise, self.hardware)
+        return cast(DeviceStep, self._prepared[neurons]).forward(rows, slopes=slopes)

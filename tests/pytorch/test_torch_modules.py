@@ -137,7 +137,6 @@ def test_a_layer_that_is_never_called_is_refused_under_a_typed_model_too():
     model.spare = torch.nn.ReLU()
     with pytest.raises(hn.InputError, match="never calls"):
         insert(model, "spare", noise, torch.ones(1, 2))
-    for name in ("layers", "layers.0.self_attn.out_proj"):
-        encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
-        with pytest.raises(hn.InputError, match="never calls"):
-            insert(encoder, name, noise)
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+    with pytest.raises(hn.InputError, match="never calls"):
+        insert(encoder, "layers", noise)

@@ -1,0 +1,80 @@
+"""Which activations fill a device's span: one range for a layer, for each channel, or for each sample or token."""
+
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+
+from hwnoise.core.arrays import FloatArray
+from hwnoise.core.errors import InputError
+from hwnoise.core.noise.model import NoiseModel
+from hwnoise.networks.sites.ranges import Seen, range_of
+
+Ranges = Literal["least_error", "min_max", "per_channel", "per_sample", "per_token"]
+FROM_EACH_CALL = ("per_sample", "per_token")
+_KEPT_VALUES = 1 << 17
+
+
+def checked_ranges(ranges: str | None) -> Ranges:
+    if ranges is None:
+        return "least_error"
+    if ranges not in get_args(Ranges):
+        raise InputError(f"ranges must be one of {', '.join(map(repr, get_args(Ranges)))}, not {ranges!r:.60}")
+    return ranges  # type: ignore[return-value]
+
+
+def own_ends(values: torch.Tensor, first_axis: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The lowest and the highest value, and zero, over the axes from `first_axis` on."""
+    axes, values = tuple(range(first_axis, values.dim())), values.detach()
+    return values.amin(axes, keepdim=True).clamp(max=0), values.amax(axes, keepdim=True).clamp(min=0)
+
+
+class Sightings:
+    """What passes a site, batch after batch, in bounded memory. Values come as (sample, channel, place)."""
+
+    def __init__(self) -> None:
+        self._ends: list[FloatArray] = []
+        self._some: list[FloatArray] = []
+        self._samples = self._values = 0
+
+    def add(self, values: FloatArray) -> None:
+        samples, channels, places = values.shape
+        self._samples, self._values = self._samples + samples, self._values + samples * places
+        kept = min([places, max(1, _KEPT_VALUES // (self._samples * channels)), *(p.shape[2] for p in self._some[:1])])
+        if self._some and 2 * kept > self._some[0].shape[2] and places >= self._some[0].shape[2]:
+            kept = self._some[0].shape[2]  # thinning again for each batch would take quadratic time
+        elif self._some:
+            self._some = [_seen(part, kept).some.reshape(len(part), channels, kept) for part in self._some]
+        seen = _seen(values, kept)
+        self._ends.append(seen.ends.reshape(samples, channels, 2))
+        self._some.append(seen.some.reshape(samples, channels, kept))
+
+    def ranges(self, model: NoiseModel | None, shots: int = 1) -> FloatArray:
+        """As (2, channel): those that err least on `model`, or without one from the minimum to the maximum."""
+        ends, some = np.concatenate(self._ends), np.concatenate(self._some)
+        if not np.isfinite(ends).all():
+            raise InputError("the activations on x hold NaN or infinity, so they have no range")
+        if (channels := ends.shape[1]) == 1:
+            return np.array(range_of([Seen(ends[:, 0], some[:, 0], self._values // self._samples)], model, shots))[
+                :, None
+            ]
+        # A channel alone has too few values to show its tail. So all are brought to one width, and share a range.
+        typical = _without_bright_samples(ends) if model else ends
+        widths = typical.max(axis=(0, 2), initial=0) - typical.min(axis=(0, 2), initial=0)
+        silent = widths == 0
+        widths = np.where(silent, 1.0 if silent.all() else np.median(widths[~silent]), widths)[:, None]
+        pooled = (ends / widths).reshape(len(ends), -1)
+        pooled = np.column_stack([pooled.min(axis=1), pooled.max(axis=1)])
+        seen = Seen(pooled, (some / widths).reshape(len(some), -1), channels * self._values // self._samples)
+        low, high = np.outer(range_of([seen], model, shots), widths)
+        own = np.array([ends.min(axis=(0, 2), initial=0).clip(low), ends.max(axis=(0, 2), initial=0).clip(None, high)])
+        return np.where(own[1] > own[0], own, [low, high]).astype(np.float64)
+
+
+def _seen(values: FloatArray, kept: int) -> Seen:
+    return Seen.of(values.reshape(-1, values.shape[2]), kept)
+
+
+def _without_bright_samples(ends: FloatArray) -> FloatArray:
+    peaks = np.abs(ends).max(axis=(1, 2))
+    return np.asarray(ends[peaks <= 2 * np.quantile(peaks, 0.9)])
