@@ -35,3 +35,18 @@ def look_up(at: FloatArray, signs: FloatArray, knots: FloatArray, values: FloatA
             share = (x[i] - xs[low]) / (xs[high] - xs[low] + 1e-300)
             y = ys[low] + (0.0 if share < 0 else share) * (ys[high] - ys[low])
             result[i] = ys[high] if share >= 1 or y > max(ys[low], ys[high]) else y
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def look_up_evenly(
+    at: FloatArray, low: FloatArray, width: FloatArray, values: FloatArray, factor: FloatArray, out: FloatArray
+) -> None:
+    """Straight lines through `values`, which each channel spreads evenly over its `width`, times its `factor`."""
+    last = len(values) - 1
+    per_unit = last / width
+    for row in range(len(at)):
+        for channel in range(at.shape[1]):
+            place = (at[row, channel] - low[channel]) * per_unit[channel]
+            place = min(place, last) if place > 0 else 0.0
+            left = min(int(place), last - 1)
+            out[row, channel] = factor[channel] * (values[left] + (place - left) * (values[left + 1] - values[left]))

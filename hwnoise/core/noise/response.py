@@ -95,6 +95,8 @@ class Table(Curve):
     kind: Literal["table"] = "table"
     drive: Floats
     signal: Floats
+    within: Floats | None = None
+    """The `branch`, if it is chosen: two rising drives, as (2, 1) or (2, channel). Small dips on it are bridged."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -104,6 +106,8 @@ class Table(Curve):
             raise InputError("a table's drive must lie within 0..1")
         if self.signal.ndim not in (1, 2) or self.signal.shape[-1] != self.drive.size:
             raise InputError(f"a table with {self.drive.size} drives cannot have a signal of shape {self.signal.shape}")
+        if (ends := self.within) is not None and (ends.ndim != 2 or len(ends) != 2 or np.any(ends[0] > ends[1])):
+            raise InputError("a table's within must be two rising drives, as (2, 1) or (2, channel)")
         return self
 
     def __call__(self, drive: FloatArray) -> FloatArray:
@@ -120,6 +124,8 @@ class Table(Curve):
         return np.asarray(slopes[np.arange(len(slopes)), left])
 
     def branch(self) -> FloatArray:
+        if self.within is not None:
+            return self.within
         rows = np.atleast_2d(self.signal)
         turns = np.diff(np.sign(np.diff(rows)), prepend=0) != 0
         starts = np.maximum.accumulate(turns * np.arange(self.drive.size - 1), axis=1)

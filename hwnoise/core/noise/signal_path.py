@@ -3,14 +3,18 @@
 Values are (..., channel). To add a step, write its class and list it in `NoiseModel.path`.
 """
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.response import Curve
+
+_SPARSE_FROM = 64 * 64
 
 
 class Step:
@@ -27,6 +31,43 @@ class Step:
     def pull(self, inputs: FloatArray, weights: FloatArray) -> FloatArray:
         """Weights (..., channel, column) on small changes of the outputs, as weights on changes of the inputs."""
         return weights
+
+
+@dataclass(frozen=True, eq=False)
+class RoundDrive(Step):
+    """A DAC with `levels` even levels from 0 to 1. With `down` it truncates, as a cast to an integer does."""
+
+    down: bool
+    levels: int
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        codes = values * (self.levels - 1)
+        codes += 1e-6 if self.down else 0.5  # a level itself must not fall to the one below by rounding
+        return np.divide(np.floor(codes, out=codes), self.levels - 1, out=codes)
+
+    def undo(self, values: FloatArray) -> FloatArray:
+        """The middle of the drives that give the nearest level."""
+        codes = np.rint(values * (self.levels - 1))
+        return np.asarray(np.minimum((codes + 0.5 * self.down) / (self.levels - 1), 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class MixDrives(Step):
+    """Crosstalk before the response, as between heaters: u_i = Σ_j `shares`_ij · drive_j ^ `power`."""
+
+    power: int
+    shares: FloatArray
+    mixes = True
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        return Crosstalk(self.shares)(values**self.power)
+
+    def undo(self, values: FloatArray) -> FloatArray:
+        return np.asarray(np.clip(Crosstalk(self.shares).undo(values), 0.0, 1.0) ** (1 / self.power))
+
+    def pull(self, inputs: FloatArray, weights: FloatArray) -> FloatArray:
+        slope = self.power * inputs ** (self.power - 1)
+        return np.asarray(slope[..., None] * Crosstalk(self.shares).pull(inputs, weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +106,8 @@ class Crosstalk(Step):
     mixes = True
 
     def __call__(self, values: FloatArray) -> FloatArray:
+        if self._sparse is not None:
+            return np.asarray(self._sparse @ values.reshape(-1, values.shape[-1]).T).T.reshape(values.shape)
         if self.shares.ndim:
             # Not a matrix product: the rounding of BLAS depends on how many rows come at once.
             return np.asarray(np.einsum("...j,ij->...i", values, self.shares))
@@ -73,13 +116,26 @@ class Crosstalk(Step):
         mixed[..., :-1] += self.shares * values[..., 1:]
         return mixed
 
+    @functools.cached_property
+    def _sparse(self) -> Any:
+        """The matrix in sparse form, if it is large and mostly zero."""
+        if self.shares.size < _SPARSE_FROM or np.count_nonzero(self.shares) > self.shares.size / 8:
+            return None
+        from scipy.sparse import csr_array
+
+        return csr_array(self.shares)
+
+    @functools.cached_property
+    def _inverse(self) -> FloatArray:
+        return np.linalg.inv(self.shares)
+
     def undo(self, values: FloatArray) -> FloatArray:
         from scipy.linalg import solve_banded
 
         rows = values.reshape(-1, values.shape[-1])
         try:
             if self.shares.ndim:
-                return (rows @ np.linalg.inv(self.shares).T).reshape(values.shape)
+                return (rows @ self._inverse.T).reshape(values.shape)
             bands = np.outer([self.shares, 1.0, self.shares], np.ones(values.shape[-1]))
             return np.asarray(solve_banded((1, 1), bands, rows.T, check_finite=False).T.reshape(values.shape))
         except np.linalg.LinAlgError as error:
@@ -129,7 +185,7 @@ class Digitize(Step):
         return np.asarray(self.low + self.step * np.rint((values - self.low) / self.step))
 
 
-INVERTIBLE = (Respond, Amplify, Crosstalk, AddDark)
+INVERTIBLE = (MixDrives, Respond, Amplify, Crosstalk, AddDark)
 """The steps that a run undoes exactly, for every signal that is within reach."""
 
 
@@ -144,8 +200,11 @@ class SignalPath:
     def mixes(self) -> bool:
         return any(step.mixes for step in self.to_signal)
 
-    def signal(self, drive: FloatArray) -> FloatArray:
+    def signal(self, drive: FloatArray, disturb: Callable[[FloatArray], FloatArray] | None = None) -> FloatArray:
+        """`disturb` adds the drives' own noise, which comes after their rounding."""
         for step in self.to_signal:
+            if disturb and not isinstance(step, RoundDrive):
+                drive, disturb = disturb(drive), None
             drive = step(drive)
         return drive
 
