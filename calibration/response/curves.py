@@ -27,6 +27,13 @@ class Response:
     miss: float
     """How far the curves are off the measured means beyond their noise: the rms, over the largest signal."""
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The keywords of `NoiseModel` that it found."""
+        return {
+            name: getattr(self.path, name) for name in ("feeds", "idle_drives", "response", "gain", "crosstalk", "span")
+        }
+
     def drive_of(self, cells: Cells) -> FloatArray:
         """Each channel's drive in each lit burst."""
         drive = np.array([burst.drive for burst in cells.bursts if not burst.is_dark], np.float64)
@@ -47,7 +54,7 @@ class Response:
         return replace(cells, slope=slope, crosstalk=csr_array(matrix))
 
 
-def fit_response(fit: Fit) -> Response | None:
+def fit_response(fit: Fit, dark: FloatArray | None = None) -> Response | None:
     cells, lit = fit.cells, ~fit.cells.is_dark
     drives = [burst.drive for burst in cells.bursts if not burst.is_dark]
     if len({None if drive is None else drive.size for drive in drives}) > 1 or drives[0] is None:
