@@ -34,9 +34,19 @@ class Repeats:
     times: FloatArray | None = None
     """In seconds."""
     patch: Patch | None = None
+    start: int = 0
+    """How many readings its run had taken before it: a clock for a device without one."""
+    previous: "Repeats | None" = None
+    """The probe that came straight before it."""
+    returns: tuple["Repeats", ...] = ()
+    """Of a dark: the probes that came back to it."""
 
     def __len__(self) -> int:
         return len(self.readings)
+
+    @property
+    def middle(self) -> float:
+        return self.start + len(self) / 2
 
     def stored_blocks(self) -> Iterator[NDArray[Any]]:
         """Consecutive repeats, as they are stored."""
@@ -77,7 +87,7 @@ class Repeats:
     def after(self, repeats: int) -> "Repeats":
         """Without the first repeats, and without any patch."""
         times = None if self.times is None else self.times[repeats:]
-        return replace(self, readings=self.readings[repeats:], times=times, patch=None)
+        return replace(self, readings=self.readings[repeats:], times=times, patch=None, start=self.start + repeats)
 
 
 def _unpadded(burst: Repeats) -> Repeats:
@@ -88,16 +98,31 @@ def _unpadded(burst: Repeats) -> Repeats:
     return burst.first(int(present[-1]) + 1) if present.size else burst
 
 
+def probe_bursts(recording: Recording, run: int = 0) -> list[Repeats]:
+    if (probes := recording.probes) is None:
+        return []
+    times = [None] * len(probes) if probes.times_s is None else probes.times_s
+    rows = zip(
+        probes.readings, probes.is_dark.tolist(), probes.drive, times, recording.first_readings()[1], strict=True
+    )
+    return [Repeats(values, run, dark, drive, when, start=int(start)) for values, dark, drive, when, start in rows]
+
+
 def bursts_of(recordings: Sequence[Recording]) -> list[Repeats]:
     """In the order of measurement: each recording's dark, then its patterns."""
     bursts = []
     for run, recording in enumerate(recordings):
+        probes = probe_bursts(recording, run)
+        ending_at = {probe.start + len(probe): probe for probe in probes}
         if recording.dark is not None and not all(np.isnan(shot).all() for shot in recording.dark):
-            bursts.append(_unpadded(Repeats(recording.dark, run, is_dark=True)))
-        for pattern, readings in enumerate(recording.readings):
+            # The later half of a return has had time to settle.
+            returns = tuple(probe.after(len(probe) // 2 * (len(probe) > 3)) for probe in probes if probe.is_dark)
+            bursts.append(_unpadded(Repeats(recording.dark, run, is_dark=True, returns=returns)))
+        for pattern, start in enumerate(recording.first_readings()[0].tolist()):
             drive = None if recording.drive is None else recording.drive[pattern]
             times = None if recording.times_s is None else recording.times_s[pattern]
-            bursts.append(_unpadded(Repeats(readings, run, drive=drive, times=times)))
+            place: dict[str, Any] = {"start": start, "previous": ending_at.get(start)}
+            bursts.append(_unpadded(Repeats(recording.readings[pattern], run, drive=drive, times=times, **place)))
     return bursts
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from hwnoise.calibration.data.bursts import Repeats, for_each
 from hwnoise.calibration.data.kernels import add_extent, add_spread, project
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+from hwnoise.core.noise.detector import Balanced, Compression
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -82,6 +83,18 @@ class Cells:
     """As (to, from). It takes a drive's noise to other channels."""
     lit_jitter: float = 0.0
     """Added to `jitter` outside the dark."""
+    balanced: Balanced | None = None
+    compression: Compression | None = None
+
+    def light(self, rows: slice) -> FloatArray:
+        """What the shot term multiplies: |signal|, unless the detector is balanced or compresses."""
+        if self.balanced:
+            return self.balanced.light_at(self.signal[rows]) * ~self.is_dark[rows, None]
+        return self.compression.shot_carrier(self.signal[rows]) if self.compression else np.abs(self.signal[rows])
+
+    def headroom(self, rows: slice) -> FloatArray | float:
+        """The factor by which compression flattens multiplicative noise."""
+        return self.compression.headroom(self.signal[rows]) if self.compression else 1.0
 
     @property
     def channels(self) -> int:
@@ -161,18 +174,6 @@ def shrunk(values: FloatArray, error_variance: FloatArray, known: BoolArray) -> 
     spread = max(values[known].var() - error_variance[known].mean(), 0.0)
     trust = np.divide(spread, spread + error_variance, out=np.ones_like(error_variance), where=error_variance > 0)
     return np.asarray(common + known * trust * (values - common))
-
-
-def dark_level(bursts: Sequence[Repeats], moments: Moments) -> FloatArray:
-    """Each burst's dark level: its own run's, or else the mean of the runs', or else zero. May be a broadcast view."""
-    levels = {}
-    for index, burst in enumerate(bursts):
-        if burst.is_dark and (known := moments.finite[index]).any():
-            levels[burst.run] = shrunk(moments.mean[index], moments.variance[index] / len(burst), known)
-    fallback = np.mean(list(levels.values()), axis=0) if levels else np.zeros(moments.mean.shape[1])
-    if len(levels) < 2:
-        return np.broadcast_to(fallback, moments.mean.shape)
-    return np.array([levels.get(burst.run, fallback) for burst in bursts])
 
 
 def cells_of(bursts: Sequence[Repeats], moments: Moments, dark: FloatArray) -> Cells:

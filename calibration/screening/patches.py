@@ -31,15 +31,18 @@ def patched_count(bursts: Sequence[Repeats], cells: BoolArray | None = None) -> 
     return sum(channels.size if cells is None else int(cells[row, channels].sum()) for row, channels in patches)
 
 
-def without_empty_shots(bursts: Sequence[Repeats], moments: Moments) -> tuple[list[Repeats], int]:
+def without_empty_shots(
+    bursts: Sequence[Repeats], moments: Moments, interval_s: float | None
+) -> tuple[list[Repeats], int]:
     """The bursts less the shots that are NaN on all channels, and the count of those NaN."""
     kept = list(bursts)
     for index in np.flatnonzero(~moments.finite.any(axis=1)).tolist():
         burst = bursts[index]
         present = np.concatenate([~np.isnan(block).all(axis=1) for block in burst.stored_blocks()])
         if present.any() and not present.all():
-            times = None if burst.times is None else burst.times[present]
-            kept[index] = replace(burst, readings=burst.readings[present], times=times)
+            # With their times, the shots that are left keep their true places in a spectrum.
+            times = (burst.start + np.arange(len(burst))) * (interval_s or 1.0) if burst.times is None else burst.times
+            kept[index] = replace(burst, readings=burst.readings[present], times=times[present])
     return kept, sum(old.readings.size - new.readings.size for old, new in zip(bursts, kept, strict=True))
 
 

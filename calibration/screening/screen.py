@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hwnoise.calibration.data.bursts import Repeats
-from hwnoise.calibration.data.cells import Cells, Moments, cells_of, dark_level, moments_of
+from hwnoise.calibration.data.cells import Cells, Moments, cells_of, moments_of
+from hwnoise.calibration.data.dark_levels import DarkLevels
 from hwnoise.calibration.fit.likelihood import Fit, maximize
 from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.calibration.response.curves import Response, fit_response
@@ -33,6 +34,8 @@ class Screened:
     response: Response | None
     settling: Settling | None
     problems: list[Problem]
+    dark_levels: DarkLevels
+    """For probes. `dark` holds the same for the bursts."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class _Pass:
 
 
 def _look(bursts: Sequence[Repeats], moments: Moments, slots: Collection[Slot], *, noisy_dark: bool = False) -> _Pass:
-    dark = dark_level(bursts, moments)
+    dark = DarkLevels(bursts, moments).of(bursts)
     cells = cells_of(bursts, moments, dark)
     overloaded = ((moments.highest == np.inf) | (moments.lowest == -np.inf)) & ~np.isnan(moments.highest)
     if not cells.usable[~cells.is_dark].any():
@@ -106,7 +109,7 @@ def screen(bursts: Sequence[Repeats], slots: Collection[Slot], interval_s: float
         moments = moments_of(bursts)
         problems.append(settling_problem(settling, dropped, interval_s))
     total = sum(burst.readings.size for burst in bursts)
-    bursts, empty = patches.without_empty_shots(bursts, moments)
+    bursts, empty = patches.without_empty_shots(bursts, moments, interval_s)
     moments = moments_of(bursts) if empty else moments
     bursts, missing = patches.fill_missing(bursts, moments)
     if missing := missing + empty:
@@ -162,7 +165,16 @@ def screen(bursts: Sequence[Repeats], slots: Collection[Slot], interval_s: float
     if look.computed.any():
         problems.append(copies.copies_problem(look.computed))
     return fit, Screened(
-        look.dark, look.step, look.rails, saturated, look.dead, look.unresolved_share, response, settling, problems
+        look.dark,
+        look.step,
+        look.rails,
+        saturated,
+        look.dead,
+        look.unresolved_share,
+        response,
+        settling,
+        problems,
+        DarkLevels(bursts, look.moments),
     )
 
 

@@ -35,8 +35,12 @@ def find_settling(bursts: Sequence[Repeats], moments: Moments) -> Settling | Non
     settled = moments.mean[:, channels]
     late = sample[:, repeats // 2 :]
     settled[follows] = late.mean(axis=1)
-    before = np.array(follows) - 1
-    step = (settled[before] - settled[follows]) * finite[before] * finite[follows]
+    before = np.where(finite, settled, np.nan)[np.array(follows) - 1]
+    for row, index in enumerate(follows):
+        if probe := bursts[index].previous:
+            last = probe.readings[len(probe) // 2 :, channels]
+            before[row] = np.where(np.isfinite(last), last, np.nan).mean(axis=0)
+    step = np.nan_to_num(before - settled[follows]) * finite[follows]
     variance = late.var(axis=1)
     weight = step / (variance + variance.mean() + 1e-20 * np.mean(step**2) + np.finfo(np.float64).tiny)
     if not (weight * step).any():

@@ -84,7 +84,7 @@ def test_drive_noise_is_told_by_its_slope(response, feeds):
 
 
 def test_settling_is_learnt_for_the_twin():
-    cal = hn.calibrate(hn.acquire(hn.Emulator(6, QUIET.replace(settle_readings=3), rng=0, plan=hn.Plan(probes=False))))
+    cal = hn.calibrate(hn.acquire(hn.Emulator(6, QUIET.replace(settle_readings=3), rng=0)))
     assert [problem.code for problem in cal.problems] == ["not_settled"]
     assert cal.emulator().noise.settle_readings == pytest.approx(3, rel=0.1)
 
