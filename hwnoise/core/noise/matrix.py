@@ -115,8 +115,8 @@ class MatrixModel(Settings):
     # How the device is used.
     undo: bool = True
     """Whether weights and drives are chosen to undo the known curves, gains and offsets."""
-    ranges: Literal["per_layer", "per_sample"] = "per_layer"
-    """One input range for a layer, set from the data to err least; or each vector scaled by its own largest value."""
+    ranges: Literal["least_error", "min_max", "per_sample"] = "least_error"
+    """One input range for a layer, which errs least on the data or holds them all; or one for each vector."""
     column_scales: bool = False
     """Whether each output's weights are scaled to fill the cells' range, and not only the whole layer's."""
     averages: Annotated[int, Field(ge=1, le=1 << 16)] = 1
