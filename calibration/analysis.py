@@ -58,16 +58,20 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
         fit = maximize(fit.cells, fit.model.without(range(len(fit.model.private))))  # what is left is rounding
     fit = with_drive_noise(fit, screened.response, not totals_only)
 
-    if "drive" in (*fit.model.private, *(column.carrier for column in fit.model.columns)):
+    with_drives: set[Slot] = set()
+    if fit.model.has_drive_noise:
         doubtful = confounded(fit)
         with_drives = {slot for slot in slots if (index := index_of(fit.model, slot)) is not None and doubtful[index]}
-        unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives
     else:
         fit = replace(fit, cells=replace(fit.cells, slope=None, crosstalk=None))  # as large as any other array
 
     *_, rows, columns = 1, *(first.grid or (first.channels,))
     search = functools.partial(Search, (rows, columns), not totals_only)
     fit, behaviour = _with_structure(fit, sample, search)
+    if (plain := search(behaviour.private_inflation).without_idle_drives(fit)) is not fit:
+        fit, behaviour = _with_structure(refined(plain), sample, search)
+    if fit.model.has_drive_noise:
+        unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives
     if fit.model.profiles and _one_level_each(fit):
         # Channels that differ anyway say nothing of how the noise grows with the signal.
         unknown_totals = set(_private(slots))

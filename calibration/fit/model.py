@@ -22,11 +22,15 @@ _CHUNK_VALUES = 1 << 19
 
 @dataclass(frozen=True, eq=False)
 class SharedColumn:
-    """One shared source. It reaches all channels alike, a fixed group of them, or each through a fitted loading."""
+    """One shared source. It reaches all channels with one sign, a fixed group of them, or each in any way."""
 
     kind: Literal["all", "group", "mode"]
     carrier: Carrier
     loadings: FloatArray | None = None
+    """None: 1 in every channel."""
+
+    def reach(self, channels: int) -> FloatArray:
+        return np.ones(channels) if self.loadings is None else self.loadings
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,15 @@ class Model:
     @property
     def subtracts(self) -> bool:
         return bool(self.stationary or self.leaking_drives)
+
+    @property
+    def carriers(self) -> list[Carrier]:
+        """Of each term, in the order of `variances`."""
+        return [*self.private, *(column.carrier for column in self.columns)]
+
+    @property
+    def has_drive_noise(self) -> bool:
+        return "drive" in self.carriers
 
     @property
     def shared(self) -> FloatArray:

@@ -30,8 +30,10 @@ def noise_model(estimates: Estimates) -> NoiseModel:
             whole = model.profiles[carrier] * values[index]
             own = np.maximum(whole - (blur.variance if blur else 0.0), whole / 20)
             fields[f"{carrier}_profile"] = own / own.mean() if own.any() else None
-    carriers = [*model.private, *(column.carrier for column in model.columns)]
-    from_drives = [value for value, carrier in zip(values, carriers, strict=True) if carrier == "drive"]
+    for column in model.columns:
+        if column.kind == "all":
+            fields[f"{column.carrier}_loadings"] = column.loadings
+    from_drives = [value for value, carrier in zip(values, model.carriers, strict=True) if carrier == "drive"]
     fields["drive_noise"] = float(np.mean(from_drives)) / 2 if from_drives else 0.0
     return NoiseModel(**fields, structure=_structure(estimates), split_known=not estimates.unsplit)
 

@@ -15,7 +15,7 @@ _MOST_NAMED, _NOTABLE_MISS = 8, 0.01
 
 
 def findings_of(noise: NoiseModel, cells: Cells, response: Response | None) -> list[str]:
-    found = list(_profiles(noise))
+    found = [*_profiles(noise), *_loadings(noise)]
     for part in noise.structure:
         kind = "multiplicative" if part.follows_signal else "additive"
         match part:
@@ -46,6 +46,15 @@ def _profiles(noise: NoiseModel) -> Iterator[str]:
             yield (
                 f"The channels differ in their own {kind} noise, from {profile.min():.2g} times the mean "
                 f"(channel {profile.argmin()}) to {profile.max():.2g} times (channel {profile.argmax()})."
+            )
+
+
+def _loadings(noise: NoiseModel) -> Iterator[str]:
+    for kind in ("additive", "multiplicative"):
+        if (loadings := getattr(noise, f"{kind}_loadings")) is not None:
+            yield (
+                f"The correlated {kind} noise reaches the channels unequally, from {loadings.min():.2g} times the mean "
+                f"amplitude (channel {loadings.argmin()}) to {loadings.max():.2g} times (channel {loadings.argmax()})."
             )
 
 

@@ -19,7 +19,7 @@ def as_groups(model: Model, carrier: Carrier, live: BoolArray) -> Model | None:
     modes = [index for index, column in alike.items() if column.kind == "mode"]
     if not modes:
         return None
-    loadings = {index: live * (1.0 if column.loadings is None else column.loadings) for index, column in alike.items()}
+    loadings = {index: live * column.reach(live.size) for index, column in alike.items()}
     span, sizes, _ = np.linalg.svd(np.array([live, *loadings.values()], np.float64).T, full_matrices=False)
     known = [loadings[index] > 0 for index, column in alike.items() if column.kind == "group"]
     groups = _indicators(span[:, sizes > 1e-6 * sizes[0]], live & ~np.any(known, axis=0), live)

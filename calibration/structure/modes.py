@@ -194,7 +194,7 @@ class LoadingStep:
         scale[scale == 0] = 1.0
         curvature = self._curvature / scale[:, None] / scale[:, :, None] + 1e-9 * np.eye(len(self._free))
         step = np.linalg.solve(curvature, (self._gradient / scale)[..., None])[..., 0] / scale
-        loadings = np.array([np.ones(len(step)) if c.loadings is None else c.loadings for c in model.columns])
+        loadings = np.array([column.reach(len(step)) for column in model.columns])
         loadings[self._free] += step.T
         columns, variances = list(model.columns), model.variances.copy()
         moments = (self._moments + self._moments.T) / (2 * self._dof)

@@ -6,9 +6,10 @@ import numpy as np
 
 from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit, evaluate, maximize, refined, scoring_step
-from hwnoise.calibration.fit.model import Model, SharedColumn
+from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.structure.cliques import find_cliques
+from hwnoise.calibration.structure.common import with_common_source
 from hwnoise.calibration.structure.groups import as_groups
 from hwnoise.calibration.structure.modes import CARRIERS, Candidate, LoadingStep, faint_columns, find_modes
 from hwnoise.calibration.structure.neighbours import Offsets
@@ -16,12 +17,18 @@ from hwnoise.calibration.structure.profiles import uneven_term, with_updated_pro
 
 _MOST_COLUMNS, _MOST_LOADINGS = 136, 1 << 22
 _MOST_ROUNDS, _MOST_STEPS = 8, 25
+_FEW_CHANNELS = 32
 _MOST_SHARED_DRIVES, _MOST_DRIVE_LOADINGS = 32, 1 << 15
 
 
 def most_columns(channels: int) -> int:
     """How many shared sources a fit has room for."""
     return min(_MOST_COLUMNS, _MOST_LOADINGS // channels + 2)
+
+
+def _drive_cost(terms: int) -> float:
+    """The log-likelihood that so many terms of drive noise gain by chance once in about 10,000 times."""
+    return 7 + 1.5 * terms
 
 
 def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) -> Fit:
@@ -38,7 +45,7 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
     else:
         model = model.with_private("drive")
     # The likelihood decides, not the term's own error: on a sin² curve it is confounded with shot and gain noise.
-    needed = 7 + 1.5 * (len(model.variances) - len(fit.model.variances))
+    needed = _drive_cost(len(model.variances) - len(fit.model.variances))
     if fit.cells.lit_jitter:
         needed *= 20  # the slope is known where faint signals are not, and fits better for that alone
     trial = evaluate(fit.cells, model)
@@ -76,7 +83,51 @@ class Search:
         if fit.model.profiles and len(fit.model.columns) > len(start.columns):
             # Sources that were still missing made the channels look unequal.
             fit = self.with_profiles(self._polished(fit.cells, replace(fit.model, profiles={})))
+        return self._with_common_sources(fit)
+
+    def _with_common_sources(self, fit: Fit) -> Fit:
+        model = fit.model
+        for carrier in CARRIERS:
+            model = with_common_source(fit, model, carrier, self._inflation)
+        if model is not fit.model:
+            fit = self._pruned(self._polished(fit.cells, model))
+        for carrier in CARRIERS:
+            fit = self._with_uneven_common(fit, carrier)
         return fit
+
+    def _with_uneven_common(self, fit: Fit, carrier: Carrier) -> Fit:
+        """Among few channels, their own intensities can hide that the correlated term reaches them unequally, and it
+        then comes out too low. Channels that differ in one are likely to differ in the other, so a hint is enough."""
+        model, channels = fit.model, int(fit.cells.live.sum())
+        index = model.common_index(carrier)
+        if index is None or carrier not in model.profiles or model.subtracts or channels > _FEW_CHANNELS:
+            return fit
+        common, variance = model.columns[index - len(model.private)], model.variances[index]
+        if common.loadings is not None or _mode_count(model) or variance < 4 * fit.errors[index]:
+            return fit
+        # One group of the stronger channels can stand in for the loadings too. Then it is enough to fit as well.
+        alike = [i for i, each in enumerate(model.carriers) if each == carrier and i >= len(model.private)]
+        if len(alike) > 2:
+            return fit
+        needed = channels - 1 + 2 * np.sqrt(2 * (channels - 1)) if len(alike) == 1 else 0.0  # two deviations of χ²
+        freed = SharedColumn("mode", carrier, np.ones(fit.cells.channels))
+        trial = self._polished(fit.cells, model.without(alike).with_columns([freed], [variance]), precision=0.05)
+        if 2 * (trial.peak - fit.peak) < needed * self._inflation:
+            return fit
+        model = with_common_source(trial, trial.model.with_columns([common], [0.0]), carrier, self._inflation)
+        return fit if _mode_count(model) else self._polished(fit.cells, model)
+
+    def without_idle_drives(self, fit: Fit) -> Fit:
+        """Drive noise enters before any structure, and can stand in for it: unequal gains scale all of a channel's
+        noise as they scale its slope. So it must earn its place again."""
+        model = fit.model
+        drives = [index for index, carrier in enumerate(model.carriers) if carrier == "drive"]
+        if not drives or model.subtracts:  # likelihoods of data from which different parts are taken do not compare
+            return fit
+        plain = self.with_profiles(self._polished(fit.cells, model.without(drives)))
+        # Each free intensity is expected to gain 1/2 by chance.
+        spent = (len(plain.model.profiles) - len(model.profiles)) * fit.cells.live.sum()
+        return plain if plain.peak - spent + _drive_cost(len(drives)) * self._inflation > fit.peak else fit
 
     def _grown(self, fit: Fit, channels: int) -> Model | None:
         model = fit.model
@@ -144,18 +195,17 @@ class Search:
             fit = self.without(fit, faint)
         return fit
 
-    def _polished(self, cells: Cells, model: Model, known: Fit | None = None) -> Fit:
+    def _polished(self, cells: Cells, model: Model, known: Fit | None = None, *, precision: float = 0.5) -> Fit:
         """Steps variances, loadings, profiles and neighbours together, with one pass over the readings a step.
 
-        A model without modes can spare its first pass, if its fit is `known`.
+        A model without modes can spare its first pass, if its fit is `known`. `precision` is in log-likelihood.
         """
         previous = -np.inf
         for _ in range(_MOST_STEPS):
             loadings = LoadingStep(model, cells.channels)
             fit, known = known or evaluate(cells, model, loadings.visit), None
-            if abs(fit.log_likelihood - previous) < 0.5 + 0.02 * cells.channels * (
-                len(model.profiles) + _mode_count(model)
-            ):
+            parameters = cells.channels * (len(model.profiles) + _mode_count(model))
+            if abs(fit.log_likelihood - previous) < precision * (1 + parameters / 25):
                 break
             previous = fit.log_likelihood
             model = loadings.applied(with_updated_profiles(fit, replace(model, variances=scoring_step(fit))))
