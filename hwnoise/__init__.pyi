@@ -50,13 +50,16 @@ from .emulator import Replay as Replay
 from .io import load_calibration as load_calibration
 from .io import read_recording as read_recording
 from .io.mnist import mnist_sample as mnist_sample
+from .networks import GELU as GELU
 from .networks import Analog as Analog
 from .networks import Budget as Budget
+from .networks import Clip as Clip
 from .networks import Conv2d as Conv2d
 from .networks import Dense as Dense
 from .networks import EchoStateNetwork as EchoStateNetwork
 from .networks import Flatten as Flatten
 from .networks import Layer as Layer
+from .networks import LeakyReLU as LeakyReLU
 from .networks import MaxPool as MaxPool
 from .networks import MeanPool as MeanPool
 from .networks import Network as Network
@@ -68,6 +71,8 @@ from .networks import Remedy as Remedy
 from .networks import Run as Run
 from .networks import Share as Share
 from .networks import Sigmoid as Sigmoid
+from .networks import SiLU as SiLU
+from .networks import Softplus as Softplus
 from .networks import Tanh as Tanh
 from .networks import Tolerance as Tolerance
 from .networks import export_onnx as export_onnx

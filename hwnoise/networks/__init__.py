@@ -5,13 +5,24 @@ from hwnoise.networks.analysis.remedies import Ranking, Remedy, rank_remedies
 from hwnoise.networks.formats.native import load_network
 from hwnoise.networks.formats.onnx_writer import export_onnx
 from hwnoise.networks.formats.samples import class_numbers
-from hwnoise.networks.layers.activations import Activation, ReLU, Sigmoid, Tanh, Threshold
+from hwnoise.networks.layers.activations import (
+    GELU,
+    Activation,
+    Clip,
+    LeakyReLU,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softplus,
+    Tanh,
+    Threshold,
+)
 from hwnoise.networks.layers.base import Analog, Dense, Flatten, Gradients, Layer
 from hwnoise.networks.layers.convolution import Conv2d
 from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.layers.pooling import MaxPool, MeanPool
 from hwnoise.networks.layers.random_weights import random_conv2d, random_dense
-from hwnoise.networks.layers.wiring import DivideByGain, Limit, SubtractOffset, Wiring
+from hwnoise.networks.layers.wiring import DivideByGain, SubtractOffset, Wiring
 from hwnoise.networks.models.linear import LinearCode, best_code, fit_code, pca_code
 from hwnoise.networks.models.metric import Exemplars
 from hwnoise.networks.models.reservoir import EchoStateNetwork, load_reservoir, mackey_glass
@@ -27,10 +38,12 @@ from hwnoise.networks.sites.placement import Placement, place
 from hwnoise.networks.training.trainer import DivergedError, train
 
 __all__ = [
+    "GELU",
     "Activation",
     "Analog",
     "AnalogStep",
     "Budget",
+    "Clip",
     "Conv2d",
     "Dense",
     "DeviceReservoir",
@@ -41,7 +54,7 @@ __all__ = [
     "Flatten",
     "Gradients",
     "Layer",
-    "Limit",
+    "LeakyReLU",
     "LinearCode",
     "MaxPool",
     "MeanPool",
@@ -54,8 +67,10 @@ __all__ = [
     "Remedy",
     "Run",
     "Share",
+    "SiLU",
     "Sigmoid",
     "Similarity",
+    "Softplus",
     "SubtractOffset",
     "Tanh",
     "Threshold",

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.errors import InputError
-from hwnoise.networks.layers.activations import Activation
+from hwnoise.networks.layers.activations import Elementwise
 from hwnoise.networks.layers.base import Analog, Dense, Layer, Weighted
 from hwnoise.networks.layers.convolution import Conv2d
 from hwnoise.networks.layers.imported import Classes, Rescale
@@ -17,6 +17,10 @@ from hwnoise.networks.layers.pooling import Pool
 from hwnoise.networks.network import Network
 
 MAX_WEIGHTS = 1 << 27
+THROUGH_TORCH = (
+    "Give the PyTorch module itself to predict, simulate or noise_budget, as in "
+    "hn.simulate(module, x, calibration, analog=torch.nn.Linear); hwnoise.torch takes any model"
+)
 Names = str | int | Iterable[str | int] | None
 
 
@@ -62,7 +66,7 @@ class Chain:
             layers.append(Classes(self.classes))
         for index, layer in enumerate(self.layers):
             layers.append(layer)
-            if marks and isinstance(layer, Activation) and index < last:
+            if marks and isinstance(layer, Elementwise) and index < last:
                 layers.append(Analog(name=layer.name))
         return Network(layers)
 

@@ -33,13 +33,14 @@ def write_network(net: Network, path: PathLike) -> None:
         settings = {name: value for name, value in layer.named_fields().items() if name not in layer.parameters}
         layers.append({"kind": type(layer).__name__, "settings": settings, "arrays": list(layer.parameters)})
         arrays |= {f"{index}.{name}": array for name, array in layer.parameters.items()}
-    header = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, "layers": layers}, default=_plain)
+    header = to_json({"format": _FORMAT, "format_version": _FORMAT_VERSION, "layers": layers})
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, header=np.array(header), **arrays)
 
 
-def _plain(value: Any) -> Any:
-    return value.model_dump(mode="json") if isinstance(value, Settings) else value.item()
+def to_json(settings: object) -> str:
+    """For settings that hold models and numpy numbers."""
+    return json.dumps(settings, default=lambda v: v.model_dump(mode="json") if isinstance(v, Settings) else v.item())
 
 
 def load_network(source: PathLike | Any, analog: Names = None) -> Network:
@@ -69,6 +70,8 @@ def _read_own(path: PathLike) -> Network:
         require_version(path, "network", header["format_version"], _FORMAT_VERSION)
         layers = []
         for index, entry in enumerate(header["layers"]):
+            if header["format_version"] == 1 and entry["kind"] == "Limit":
+                entry["kind"] = "Clip"
             if entry["kind"] not in Layer.kinds:
                 raise FileError(f"layer {index} of {path} is of the unknown kind {entry['kind']!r:.60}")
             parameters = {name: arrays[f"{index}.{name}"] for name in entry["arrays"]}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hwnoise.core.arrays import FloatArray, finite_array
 from hwnoise.core.errors import InputError
 from hwnoise.networks.formats.chain import batch_normalization, convolution, pooling
-from hwnoise.networks.layers.activations import ReLU, Sigmoid, Tanh
+from hwnoise.networks.layers.activations import GELU, Clip, LeakyReLU, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from hwnoise.networks.layers.base import Dense, Flatten, Layer, Shape
 from hwnoise.networks.layers.imported import GlobalMeanPool, Rescale, Reshape
 from hwnoise.networks.layers.pooling import MaxPool, MeanPool
@@ -141,10 +141,29 @@ def _mean(node: Node, shape: Shape) -> list[Layer]:
     return [GlobalMeanPool()] if node.take("keepdims", 1) else [GlobalMeanPool(), Flatten()]
 
 
+def _clip(node: Node, shape: Shape) -> Layer:
+    def end(name: str, position: int, default: float) -> float | None:
+        given = node.optional(position)
+        value = node.take(name, default) if given is None else float(given.item())
+        return None if value == default else value
+
+    return Clip(end("min", 1, -math.inf), end("max", 2, math.inf))
+
+
+def _swish(node: Node, shape: Shape) -> Layer:
+    node.require(alpha=1.0)
+    return SiLU()
+
+
 LAYERS: dict[str, Callable[[Node, Shape], Layer | list[Layer]]] = {
     **dict.fromkeys(("Gemm", "MatMul"), _dense),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    "Clip": _clip,
+    "Gelu": lambda node, shape: GELU(node.take("approximate", b"none").decode()),  # type: ignore[arg-type]
+    "LeakyRelu": lambda node, shape: LeakyReLU(node.take("alpha", 0.01)),
+    "Softplus": lambda node, shape: Softplus(),
+    "Swish": _swish,
     "Conv": _convolution,
     "BatchNormalization": _batch_normalization,
     "Scaler": _scaler,

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.io.atomic import PathLike
 from hwnoise.io.native.versions import require_version
-from hwnoise.networks.formats.chain import Chain, Names
+from hwnoise.networks.formats.chain import THROUGH_TORCH, Chain, Names
 from hwnoise.networks.formats.onnx_file import NOTES_KEY, NOTES_VERSION, OnnxFile
+from hwnoise.networks.formats.onnx_fusion import ELEMENTWISE, fused, uses_of
 from hwnoise.networks.formats.onnx_nodes import FOLDED, LAYERS, RESHAPES, Node, folded, reshaped, reshaping
 from hwnoise.networks.layers.activations import Sigmoid
 from hwnoise.networks.layers.base import Analog, Dense, Layer, Shape
@@ -21,7 +22,19 @@ MAX_SAMPLE_VALUES = 1 << 26
 _ANY_BATCH = 1_000_003  # a prime, so that a shape that mixes samples cannot pass for one that does not
 _OLDEST_OPSET = 9
 _ML = ("Scaler", "ZipMap", "ArrayFeatureExtractor")
-_KNOWN = {*LAYERS, *FOLDED, *_ML, "Constant", "Shape", "Cast", "Dropout", "Softmax", "LogSoftmax", "ArgMax"}
+_KNOWN = {
+    *LAYERS,
+    *FOLDED,
+    *ELEMENTWISE,
+    *_ML,
+    "Constant",
+    "Shape",
+    "Cast",
+    "Dropout",
+    "Softmax",
+    "LogSoftmax",
+    "ArgMax",
+}
 _FLOATS, _WIDE_NUMBERS = (1, 11), (1, 6, 7, 11)  # ONNX's numbers for float and double; and for int32 and int64
 
 
@@ -47,6 +60,7 @@ class _Reader:
         """In a classifier's tail: the "complement" of one probability, the "scores", the "winner" or its "label"."""
         self._results = {output.name for output in graph.output}
         self._joined = {name for node in graph.node if node.op_type == "Concat" for name in node.input}
+        self._uses = uses_of(graph.node)
         self._read_input()
 
     def _check_operators(self) -> None:
@@ -55,7 +69,7 @@ class _Reader:
             return str(node.op_type) if node.domain in home else f"{node.domain}.{node.op_type}"
 
         if lacking := sorted({full_name(node) for node in self._graph.node} - _KNOWN):
-            raise InputError(f"it uses {', '.join(lacking):.300}, which a Network lacks. hwnoise.torch takes any model")
+            raise InputError(f"it uses {', '.join(lacking):.300}, which a Network lacks. {THROUGH_TORCH}")
         versions = [opset.version for opset in self._file.model.opset_import if opset.domain in ("", "ai.onnx")]
         if min(versions, default=0) < _OLDEST_OPSET:
             raise InputError(f"it must state an opset of {_OLDEST_OPSET} or later")
@@ -87,9 +101,13 @@ class _Reader:
         self._chain.reached([inputs[0].name])
 
     def network(self) -> Network:
-        for entry in self._graph.node:
+        nodes, at = list(self._graph.node), 0
+        while at < len(nodes):
+            entry = nodes[at]
             try:
-                self._read(entry)
+                if not (count := self._read_fused(nodes, at)):
+                    self._read(entry)
+                at += count or 1
             except (ValueError, TypeError, IndexError, OverflowError) as error:
                 raise InputError(f"node {entry.name!r:.60} ({entry.op_type}): {error}") from error
         answers = {name for name, role in self._roles.items() if role != "complement"}
@@ -98,6 +116,17 @@ class _Reader:
         if self._chain.classes is not None and (len(self._chain.classes),) != self._shape:
             raise InputError(f"it has {len(self._chain.classes)} classes for outputs of shape {self._shape}")
         return self._chain.network(mark_hidden=self._markers is None)
+
+    def _read_fused(self, nodes: list[Any], at: int) -> int:
+        """Where a tensor is taken twice, the nodes may spell one activation. Returns how many of them were read."""
+        source = next((name for name in nodes[at].input if name in self._current and self._uses[name] > 1), None)
+        if source is None or self._roles or nodes[at].op_type not in ELEMENTWISE:
+            return 0
+        if not (found := fused(nodes[at:], source, self._uses, self._constant, self._read)):
+            raise InputError(f"the graph branches here, and a Network is one chain. {THROUGH_TORCH}")
+        last = nodes[at + found[1] - 1]
+        self._extend([found[0]], [last.name, last.output[0]])
+        return found[1]
 
     def _read(self, entry: Any) -> None:
         names, out = list(entry.input), entry.output[0]
@@ -118,7 +147,7 @@ class _Reader:
         elif role := self._role(node, names, out):
             self._roles[out] = role
         elif len(flowing) > 1 or flowing[0] not in self._current:
-            raise InputError("the graph branches here, and a Network is one chain. hwnoise.torch takes any model")
+            raise InputError(f"the graph branches here, and a Network is one chain. {THROUGH_TORCH}")
         elif self._roles or (flowing[0] != names[0] and node.op not in ("Add", "Sub", "Mul", "Div")):
             raise InputError("it is not supported at this place")
         else:
@@ -168,7 +197,7 @@ class _Reader:
             if np.any(node.optional(2)):
                 raise InputError("it was exported in training mode: call model.eval() first")
         elif not (node.op == "Identity" or (node.op == "Cast" and node.take("to", 0) in _FLOATS)):
-            raise InputError("it is not supported at this place")
+            raise InputError(f"it is not supported at this place. {THROUGH_TORCH}")
         return []
 
     def _extend(self, layers: list[Layer], names: list[str]) -> None:

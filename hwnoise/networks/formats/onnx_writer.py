@@ -11,7 +11,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.version import VERSION
 from hwnoise.io.atomic import PathLike, replacing
 from hwnoise.networks.formats.onnx_file import NOTES_KEY, NOTES_VERSION, import_onnx
-from hwnoise.networks.layers.activations import ReLU, Sigmoid, Tanh
+from hwnoise.networks.layers.activations import GELU, Clip, LeakyReLU, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from hwnoise.networks.layers.base import Analog, Dense, Flatten, Layer, Shape
 from hwnoise.networks.layers.convolution import Conv2d
 from hwnoise.networks.layers.imported import Classes, GlobalMeanPool, Rescale, Reshape
@@ -24,12 +24,16 @@ _PLAIN: dict[type[Layer], str] = {
     ReLU: "Relu",
     Sigmoid: "Sigmoid",
     Tanh: "Tanh",
+    Softplus: "Softplus",
     Flatten: "Flatten",
     GlobalMeanPool: "GlobalAveragePool",
     Analog: "Identity",
     Classes: "Identity",
 }
 _Operation = tuple[str, list[Any], dict[str, Any]]
+_INPUT = object()
+"""In place of a constant: the layer's own input."""
+_HALF_GATE: list[_Operation] = [("Add", [1.0], {}), ("Mul", [_INPUT], {}), ("Mul", [0.5], {})]
 
 
 def export_onnx(net: Network, path: PathLike, sample_shape: Sequence[int] | None = None) -> None:
@@ -40,14 +44,16 @@ def export_onnx(net: Network, path: PathLike, sample_shape: Sequence[int] | None
     nodes: list[Any] = []
     tensors, analog, flowing = [], {}, "x"
     for index, layer in enumerate(layers):
+        entering = flowing
         for op, constants, attributes in _operations(layer, shapes[index], shapes[index + 1]):
             name = f"{'analog' if isinstance(layer, Analog) else op.lower()}_{len(nodes)}"
+            again, constants = any(each is _INPUT for each in constants), [c for c in constants if c is not _INPUT]
             arrays = {f"{name}.{n}": np.asarray(array) for n, array in enumerate(constants, 1) if array is not None}
             for key, array in arrays.items():
                 tensors.append(
                     onnx.numpy_helper.from_array(array.astype("f4" if array.dtype.kind == "f" else "i8"), key)
                 )
-            nodes.append(helper.make_node(op, [flowing, *arrays], [name], name, **attributes))
+            nodes.append(helper.make_node(op, [flowing, *[entering] * again, *arrays], [name], name, **attributes))
             flowing = name
         if isinstance(layer, Analog):
             analog[flowing] = layer.named_fields() | {"name": net.names[index]}
@@ -94,6 +100,23 @@ def _operations(layer: Layer, before: Shape, after: Shape) -> list[_Operation]:
         case Pool():
             window = dict.fromkeys(("kernel_shape", "strides"), _both(layer.size))
             return [("MaxPool" if isinstance(layer, MaxPool) else "AveragePool", [], window)]
+        case LeakyReLU():
+            return [("LeakyRelu", [], {"alpha": float(layer.negative_slope)})]
+        case Clip():
+            return [
+                (
+                    "Clip",
+                    [-np.inf if layer.low is None else layer.low, np.inf if layer.high is None else layer.high],
+                    {},
+                )
+            ]
+        case SiLU():
+            return [("Sigmoid", [], {}), ("Mul", [_INPUT], {})]
+        case GELU(approximate="none"):
+            return [("Mul", [0.5**0.5], {}), ("Erf", [], {}), *_HALF_GATE]
+        case GELU():
+            cubic: list[_Operation] = [("Pow", [3.0], {}), ("Mul", [0.044715], {}), ("Add", [_INPUT], {})]
+            return [*cubic, ("Mul", [(2 / np.pi) ** 0.5], {}), ("Tanh", [], {}), *_HALF_GATE]
         case Rescale():
             return [("Mul", [layer.scale], {}), ("Add", [layer.shift], {})]
         case Reshape():

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from hwnoise.core.errors import InputError
-from hwnoise.networks.formats.chain import Chain, Names, batch_normalization, convolution, pooling
-from hwnoise.networks.layers.activations import ReLU, Sigmoid, Tanh
+from hwnoise.networks.formats.chain import THROUGH_TORCH, Chain, Names, batch_normalization, convolution, pooling
+from hwnoise.networks.layers.activations import GELU, Clip, LeakyReLU, ReLU, Sigmoid, SiLU, Softplus, Tanh
 from hwnoise.networks.layers.base import Analog, Dense, Flatten, Layer
 from hwnoise.networks.layers.imported import GlobalMeanPool, Reshape
 from hwnoise.networks.layers.pooling import MaxPool, MeanPool
 from hwnoise.networks.network import Network
 
 _NO_EFFECT = ("Identity", "Dropout", "Dropout1d", "Dropout2d", "AlphaDropout")
-_ACTIVATIONS = {"ReLU": ReLU, "Sigmoid": Sigmoid, "Tanh": Tanh}
+_ACTIVATIONS = {"ReLU": ReLU, "Sigmoid": Sigmoid, "Tanh": Tanh, "SiLU": SiLU}
 
 
 def read_sequential(model: Any, analog: Names) -> Network:
     if _kind(model) != "Sequential":
         raise InputError(
-            f"a network comes from a file or a plain torch.nn.Sequential, not from {type(model).__name__}: "
-            "export other models to ONNX"
+            f"a network comes from a file or a plain torch.nn.Sequential, not from {type(model).__name__}. "
+            f"{THROUGH_TORCH}"
         )
     chain, modules = Chain(analog), list(_leaves(model, ""))
     if modules and _kind(last := modules[-1][1]) in ("Softmax", "LogSoftmax") and last.dim in (None, 1, -1):
@@ -76,8 +76,16 @@ def _layer(module: Any) -> Layer:
     match kind := _kind(module):
         case "Linear":
             return Dense(np.ascontiguousarray(_array(module.weight).T), _array(module.bias))
-        case "ReLU" | "Sigmoid" | "Tanh":
+        case "ReLU" | "Sigmoid" | "Tanh" | "SiLU":
             return _ACTIVATIONS[kind]()
+        case "GELU":
+            return GELU(module.approximate)
+        case "LeakyReLU":
+            return LeakyReLU(module.negative_slope)
+        case "Softplus" if module.beta == 1 and module.threshold >= 20:
+            return Softplus()
+        case "Hardtanh" | "ReLU6":
+            return Clip(module.min_val, module.max_val)
         case "Flatten" if (module.start_dim, module.end_dim) == (1, -1):
             return Flatten()
         case "Unflatten" if module.dim in (1, -1):
@@ -98,4 +106,4 @@ def _layer(module: Any) -> Layer:
             gain = np.ones_like(mean) if module.weight is None else _array(module.weight)
             bias = np.zeros_like(mean) if module.bias is None else _array(module.bias)
             return batch_normalization(gain, bias, mean, variance, module.eps, 1 if kind == "BatchNorm1d" else 3)
-    raise InputError("a Network has no such layer, or not with these settings. hwnoise.torch takes any model")
+    raise InputError(f"a Network has no such layer, or not with these settings. {THROUGH_TORCH}")

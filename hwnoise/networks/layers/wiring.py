@@ -12,7 +12,6 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray, finite_array, whole_number
 from hwnoise.core.errors import InputError
-from hwnoise.networks.layers.activations import Activation, Expansion, expand_clipped
 from hwnoise.networks.layers.base import Gradients, Layer, Shape
 
 if TYPE_CHECKING:
@@ -83,27 +82,6 @@ class Wiring(Fixed):
 
     def __repr__(self) -> str:
         return f"Wiring({self.size} to {'×'.join(map(str, self.shape))})"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Limit(Activation):
-    """Clips to `low`..`high`. Before an analog layer, it keeps the range from growing when that is placed again."""
-
-    low: float
-    high: float
-
-    def __post_init__(self) -> None:
-        if np.diff(finite_array([self.low, self.high], "a Limit's end", ["end"])) <= 0:
-            raise InputError(f"a Limit needs low < high, not {self.low} and {self.high}")
-
-    def forward(self, inputs: FloatArray) -> FloatArray:
-        return np.clip(inputs, self.low, self.high)
-
-    def slope(self, outputs: FloatArray) -> FloatArray:
-        return ((outputs > self.low) & (outputs < self.high)).astype(outputs.dtype)
-
-    def expand(self, mean: FloatArray, deviation: FloatArray) -> Expansion:
-        return expand_clipped(mean, deviation, self.low, self.high)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,9 +9,9 @@ from hwnoise.core.errors import InputError
 from hwnoise.networks.analysis.remedies.assignment import lay_out
 from hwnoise.networks.analysis.remedies.readout import MAX_SOLVED, corrections, solved_readout
 from hwnoise.networks.analysis.remedies.remedy import Remedy
+from hwnoise.networks.layers.activations import Clip
 from hwnoise.networks.layers.base import Layer
 from hwnoise.networks.layers.physical import Physical
-from hwnoise.networks.layers.wiring import Limit
 from hwnoise.networks.network import Network
 from hwnoise.networks.scenario import Scenario, scenario_of
 from hwnoise.networks.simulation.projection import affine_end, collapse
@@ -74,7 +74,8 @@ def _replacement(remedy: Remedy, scenario: Scenario, index: int, solved_until: i
     step = AnalogStep(analog, len(layout.levels), model, rng=0)
     correcting, left = corrections(layout, step)
     entry: list[Layer] = [layout.spread()] if rewired or len(scenario.shapes[index]) > 1 else []
-    entry += [Limit(*analog.range)] if remedy.stretch and analog.range else []
+    # The Clip keeps the range from growing when the network is placed again.
+    entry += [Clip(*analog.range)] if remedy.stretch and analog.range else []
     if solved_until is None:
         return [*entry, analog, *correcting, layout.gather(scenario.shapes[index])]
 

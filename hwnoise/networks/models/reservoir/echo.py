@@ -15,8 +15,10 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.settings import Positive, Settings
 from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.io.atomic import PathLike
+from hwnoise.networks.layers.base import Analog
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.models.reservoir.forecast import Forecast, as_series
-from hwnoise.networks.models.reservoir.neurons import NoisyNeurons, drifts
+from hwnoise.networks.models.reservoir.neurons import TANH_LAYER, NoisyNeurons, drifts, physical_on
 from hwnoise.networks.models.reservoir.readout import Readout, fit_readout
 from hwnoise.networks.models.reservoir.recurrence import Neurons, Recurrence, Rows, require_finite
 from hwnoise.networks.models.reservoir.weights import checked_weights, random_weights, scaled_to
@@ -44,6 +46,9 @@ class EchoStateNetwork:
     `weights` (from, to), dense or sparse, takes the place of random ones; `spectral_radius=None` leaves it unscaled.
     `input_weights` is one number or (input, neuron), and by default uniform in -1..1. Under a model with a span,
     the neurons' range -1..1 is placed on the span.
+
+    With `activation=hn.Physical()` the device's own response, noise included, takes the place of tanh. `fit` keeps the
+    curves that it was given.
     """
 
     def __init__(
@@ -58,6 +63,7 @@ class EchoStateNetwork:
         bias: ArrayLike = 0.0,
         leak: float = 1.0,
         recirculate: bool = True,
+        activation: Physical | None = None,
         rng: Seed = None,
     ) -> None:
         given = None if weights is None else checked_weights(weights)
@@ -78,7 +84,9 @@ class EchoStateNetwork:
         if input_weights is None:
             input_weights = random.uniform(-1, 1, shape)
         self.input_weights, self.bias = _spread(input_weights, "input_weights", shape), _spread(bias, "bias", shape[1:])
-        self.recirculate = recirculate
+        if not (activation is None or (isinstance(activation, Physical) and recirculate)):
+            raise InputError("activation must be None for tanh, or hn.Physical(), whose readings always recirculate")
+        self.recirculate, self.activation = recirculate, activation
         self.state: Rows = np.zeros(self.neurons, np.float32)
         """Where each run starts: at rest, or where `fit` ended."""
         self.readout: Readout | None = None
@@ -118,11 +126,11 @@ class EchoStateNetwork:
             raise InputError(f"a washout of {washout} steps leaves too few of the {len(series)} inputs to fit")
         if not (penalty := float(finite_array(ridge, "ridge", []))) >= 0:
             raise InputError(f"ridge cannot be negative, but is {ridge}")
-        fitted = copy.copy(self)
+        fitted = self.on(noise)
 
         def blocks() -> Iterator[Rows]:
             skipped = washout
-            for outputs, fitted.state in self._blocks(series, noise, rng):
+            for outputs, fitted.state in fitted._blocks(series, noise, rng):
                 yield outputs[skipped:]
                 skipped = max(skipped - len(outputs), 0)
 
@@ -146,6 +154,18 @@ class EchoStateNetwork:
             raise InputError(f"a closed loop needs as many outputs as inputs, not {len(readout.b)} and {self.inputs}")
         total = len(series) - 1 + whole_number(steps, "steps")
         return readout.forecast(self._repeated(series, total, noise, whole_number(repeats, "repeats"), rng)[:, -steps:])
+
+    def on(self, noise: Noise) -> Self:
+        """A copy whose physical neurons, if it has any, have the curves of this device."""
+        placed = copy.copy(self)
+        if self.activation is not None and noise is not None:
+            placed.activation = physical_on(self.activation, noise_of(noise))
+        return placed
+
+    @property
+    def layer(self) -> Analog:
+        """The site that each step passes through."""
+        return self.activation or TANH_LAYER
 
     def save(self, path: PathLike) -> None:
         """Write the weights, the state and the readout as a versioned `.npz` of plain arrays."""
@@ -186,12 +206,16 @@ class EchoStateNetwork:
         return as_series(inputs, "inputs", self.inputs).astype(np.float32)
 
     def _recurrence(self) -> Recurrence:
-        return Recurrence(self.weights, self.input_weights, self.bias, self.leak, self.recirculate)
+        return Recurrence(
+            self.weights, self.input_weights, self.bias, self.leak, self.recirculate, self.activation is not None
+        )
 
     def _neurons(self, settings: Sequence[Noise], rng: Seed) -> tuple[list[Neurons], bool]:
         """Those of each setting, and whether they must see the steps in the order of time."""
         key, models = new_key(rng), [NoiseModel() if noise is None else noise_of(noise) for noise in settings]
-        neurons: list[Neurons] = [NoisyNeurons(self.neurons, model, [key, index]) for index, model in enumerate(models)]
+        neurons: list[Neurons] = [
+            NoisyNeurons(self.on(model).layer, self.neurons, model, [key, index]) for index, model in enumerate(models)
+        ]
         return neurons, any(map(drifts, models))
 
     def __repr__(self) -> str:

@@ -30,10 +30,13 @@ _DENSE_ROWS, _FEWEST_GROUPS_TO_SHARE = 128, 4
 class Recurrence:
     """States have the shape (setting, row, neuron), with one `Neurons` for each setting."""
 
-    def __init__(self, weights: Weights, input_weights: Rows, bias: Rows, leak: float, recirculate: bool) -> None:
+    def __init__(
+        self, weights: Weights, input_weights: Rows, bias: Rows, leak: float, recirculate: bool, physical: bool
+    ) -> None:
         from scipy.sparse import csr_array, vstack
 
         self._neurons, self._leak, self._recirculate = len(bias), np.float32(leak), recirculate
+        self._physical = physical
         self._dense = isinstance(weights, np.ndarray)
         # The inputs and a constant 1 ride beside the state, so that a step is one product.
         parts: list[Any] = [weights, input_weights, bias[None]]
@@ -50,12 +53,14 @@ class Recurrence:
         further[..., :-1] = inputs
         fed: list[Any] = [np.ascontiguousarray(part).reshape(-1, part.shape[2]) for part in (state, further)]
         summed = np.hstack(fed) @ self._matrix if self._dense else sparse_product(*fed, *self._matrix)
-        following: Rows = np.tanh(summed, out=summed).reshape(state.shape)
+        following: Rows = (summed if self._physical else np.tanh(summed, out=summed)).reshape(state.shape)
+        for setting, noisy in enumerate(neurons if self._physical else ()):
+            following[setting] = noisy(following[setting], first_row)
         if self._leak != 1:
             following *= self._leak
             following += (1 - self._leak) * state
         for setting, noisy in enumerate(neurons):
-            out[setting] = emitted = noisy(following[setting], first_row)
+            out[setting] = emitted = following[setting] if self._physical else noisy(following[setting], first_row)
             if self._recirculate:
                 following[setting] = emitted
         return following

@@ -1,46 +1,14 @@
-"""Several rows times a sparse matrix, with each weight applied to 16 rows in one vector instruction."""
-
-from typing import Any
+"""Several rows times a sparse matrix. The rows lie side by side, so that each weight meets many in one instruction."""
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit
 from numpy import uint64
 from numpy.typing import NDArray
 
-_WIDTH = 16
+_WIDTH = 64
 
 
-@intrinsic
-def _weighted_sum(typing: Any, tile: Any, sources: Any, weights: Any, start: Any, stop: Any, sums: Any, to: Any) -> Any:
-    """sums[to] = Σ weights[k] · tile[sources[k]] for k in start..stop. A plain loop keeps the sum in memory, not in a
-    register, and takes three times as long.
-    """
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), _WIDTH)
-
-        def data(argument: int) -> Any:
-            return context.make_array(signature.args[argument])(context, builder, values[argument]).data
-
-        def row(argument: int, index: Any) -> Any:
-            return builder.gep(builder.bitcast(data(argument), vector.as_pointer()), [index])
-
-        total = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, values[4], start=values[3], intp=values[3].type) as loop:
-            source, weight = (builder.load(builder.gep(data(argument), [loop.index])) for argument in (1, 2))
-            first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _WIDTH)(None))
-            term = builder.fmul(spread, builder.load(row(0, source), align=4), flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        builder.store(builder.load(total), row(5, values[6]), align=4)
-
-    return types.void(tile, sources, weights, start, stop, sums, to), build
-
-
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath={"contract"})
 def sparse_product(
     state: NDArray[np.float32],
     further: NDArray[np.float32],
@@ -50,15 +18,24 @@ def sparse_product(
 ) -> NDArray[np.float32]:
     """[state, further] @ a matrix that is given by its compressed columns."""
     rows, neurons = state.shape
-    out = np.empty((rows, neurons), np.float32)
-    tile, sums = np.zeros((neurons + further.shape[1], _WIDTH), np.float32), np.empty((neurons, _WIDTH), np.float32)
-    for first in range(0, rows, _WIDTH):
-        count = min(_WIDTH, rows - first)
+    out, width = np.empty((rows, neurons), np.float32), min(rows, _WIDTH)
+    tile, sums = np.zeros((neurons + further.shape[1], width), np.float32), np.empty((neurons, width), np.float32)
+    for first in range(0, rows, width):
+        count = min(width, rows - first)
         _transpose(state[first : first + count], tile)
         _transpose(further[first : first + count], tile[neurons:])
-        for neuron in range(neurons):
-            start, stop = starts[neuron], starts[neuron + 1]
-            _weighted_sum(tile, sources, weights, start, stop, sums, neuron)  # type: ignore[call-arg]
+        sums[:] = 0
+        for neuron in range(uint64(neurons)):
+            start, stop = starts[neuron], starts[neuron + uint64(1)]
+            for k in range(start, stop - 3, 4):  # four weights for each load and store of the sum
+                a, b, c, d = uint64(sources[k]), uint64(sources[k + 1]), uint64(sources[k + 2]), uint64(sources[k + 3])
+                p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+                for row in range(uint64(width)):
+                    sums[neuron, row] += p * tile[a, row] + q * tile[b, row] + r * tile[c, row] + s * tile[d, row]
+            for k in range(stop - (stop - start) % 4, stop):
+                a, p = uint64(sources[k]), weights[k]
+                for row in range(uint64(width)):
+                    sums[neuron, row] += p * tile[a, row]
         _transpose(sums[:, :count], out[first:])
     return out
 

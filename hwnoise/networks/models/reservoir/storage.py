@@ -1,5 +1,6 @@
 """Echo state networks as `.npz` files of plain arrays."""
 
+import json
 from dataclasses import asdict
 from typing import Any
 
@@ -10,10 +11,12 @@ from hwnoise.core.errors import FileError
 from hwnoise.io.atomic import PathLike, replacing
 from hwnoise.io.native.npz import read_npz
 from hwnoise.io.native.versions import require_version
+from hwnoise.networks.formats.native import to_json
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.models.reservoir.echo import EchoStateNetwork
 from hwnoise.networks.models.reservoir.readout import Readout
 
-_FORMAT, _FORMAT_VERSION = "hwnoise-reservoir", 1
+_FORMAT, _FORMAT_VERSION = "hwnoise-reservoir", 2
 _OPTIONS = ("input_weights", "bias", "leak", "recirculate")
 
 
@@ -24,6 +27,8 @@ def write_reservoir(esn: EchoStateNetwork, path: PathLike) -> None:
     else:
         entries = esn.weights.tocoo()
         arrays |= {"weights": entries.data, "places": entries.coords}
+    if esn.activation is not None:
+        arrays["activation"] = to_json(esn.activation.named_fields())
     if esn.readout is not None:
         arrays |= {f"readout.{name}": value for name, value in asdict(esn.readout).items()}
     with replacing(path) as temporary, temporary.open("wb") as file:
@@ -46,6 +51,8 @@ def load_reservoir(path: PathLike) -> EchoStateNetwork:
         options: dict[str, Any] = {
             name: arrays[name] if arrays[name].ndim else arrays[name].item() for name in _OPTIONS
         }
+        if "activation" in arrays:
+            options["activation"] = Physical(**json.loads(str(arrays["activation"])))
         esn = EchoStateNetwork(len(state), weights=weights, spectral_radius=None, **options)
         esn.state = state.astype(np.float32)
         if "readout.w" in arrays:
