@@ -62,14 +62,16 @@ class Emulator:
             if not (self._sampler.on_drive or self.noise.settle_readings):
                 return self._read(self.noise.signal(levels).astype(levels.dtype, copy=False), repeats, repeats)
             fed = np.repeat(levels[:, None, self.noise.drive_of_channel(self.channels)], repeats, axis=0)
-            signal = self._settle(self._path.signal(self._sampler.disturbed(fed, self._shot)[:, 0]))
+            signal = self._settle(
+                self._path.signal(fed, lambda drive: self._sampler.disturbed(drive, self._shot))[:, 0]
+            )
             return self._read(signal.astype(levels.dtype), 1, repeats).reshape(len(levels), repeats, self.channels)
 
     def measure_dark(self, repeats: int = 1) -> FloatArray:
         """Readings (repeat, channel) with no signal."""
         repeats = whole_number(repeats, "repeats")
         with self._lock:
-            return self._read(self._settle(np.zeros((repeats, self.channels))), 1, repeats)[:, 0]
+            return self._read(self._settle(np.zeros((repeats, self.channels))), 1, repeats, dark=True)[:, 0]
 
     def _settle(self, signal: FloatArray) -> FloatArray:
         if self.noise.settle_readings is None:
@@ -78,9 +80,9 @@ class Emulator:
         relax(self._settled, decays, 1 - decays, np.ascontiguousarray(signal, np.float64)[None], 1.0, lagging[None])
         return lagging
 
-    def _read(self, signal: FloatArray, repeats: int, hold: int) -> FloatArray:
+    def _read(self, signal: FloatArray, repeats: int, hold: int, *, dark: bool = False) -> FloatArray:
         first_shot, self._shot = self._shot, self._shot + len(signal) * repeats
-        readings = self._path.reading(self._sampler.sample(signal, repeats, first_shot, hold=hold))
+        readings = self._path.reading(self._sampler.sample(signal, repeats, first_shot, hold=hold, dark=dark))
         return readings.reshape(len(signal), repeats, self.channels)
 
     def seek(self, shot: int) -> None:

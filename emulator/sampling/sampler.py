@@ -6,6 +6,7 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.blocks import cut
+from hwnoise.core.noise.detector import BalancedShot
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.terms import OwnGain, OwnNoise, SharedGain, SharedOffset, Term
 from hwnoise.core.threads import split_over_threads
@@ -73,12 +74,19 @@ class Sampler:
         return (deviation * self._draws[term].draw(first_shot, shots)[..., 0]).astype(dtype, copy=False)
 
     def sample(
-        self, values: FloatArray, repeats: int, first_shot: int, slopes: FloatArray | None = None, *, hold: int = 1
+        self,
+        values: FloatArray,
+        repeats: int,
+        first_shot: int,
+        slopes: FloatArray | None = None,
+        *,
+        hold: int = 1,
+        dark: bool = False,
     ) -> FloatArray:
         """Noisy rows (row × repeat, neuron) for `values` (row, neuron), which take the shots from `first_shot` on.
 
         `slopes` gets their derivative with the draws held fixed. The terms on the drive are left to `disturbed`.
-        One setting of the drives lasts for `hold` shots.
+        One setting of the drives lasts for `hold` shots. With `dark`, the terms that need light are left out.
         """
         values = np.require(values, requirements=["C", "W"])  # other layouts would each compile the kernel again
         out = np.empty((len(values) * repeats, self.neurons), values.dtype)
@@ -86,10 +94,14 @@ class Sampler:
         if out.dtype not in self._by_neuron:
             self._by_neuron[out.dtype] = self._by_neuron[np.dtype(np.float64)].astype(out.dtype)
 
+        others = [term for term in self.others if not (dark and (term.held or isinstance(term, BalancedShot)))]
+
         def fill(start: int, stop: int) -> None:
             for block in cut(stop - start, each * self._schedule.tiles * self._channels):
                 shots = slice((start + block.start) * each, (start + block.stop) * each)
-                self._fill(values, repeats, shots.start, first_shot + shots.start, hold, out[shots], gradient[shots])
+                self._fill(
+                    values, repeats, shots.start, first_shot + shots.start, hold, others, out[shots], gradient[shots]
+                )
 
         if self._has_state:
             fill(0, len(out) // each)
@@ -104,6 +116,7 @@ class Sampler:
         first_row: int,
         first_shot: int,
         hold: int,
+        others: list[Term],
         out: FloatArray,
         slopes: FloatArray,
     ) -> None:
@@ -123,7 +136,7 @@ class Sampler:
             out,
             slopes,
         )
-        if not self.others:
+        if not others:
             return
         signal, unit = np.zeros((shots, self._schedule.tiles * channels), dtype), np.asarray(self._unit, dtype)
         rows = (
@@ -131,7 +144,7 @@ class Sampler:
         )
         x = np.multiply(values[rows] + each[3], unit, out=signal[:, : self.neurons])
         tiled = signal.reshape(shots, -1, channels)
-        for term in self.others:
+        for term in others:
             seen = tiled
             if isinstance(term, OwnGain) and self.gain_term:
                 seen = tiled * (1 + excess[..., None] * self.gain_term.reach(channels).astype(dtype))

@@ -12,6 +12,7 @@ from hwnoise.core.arrays import Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.evidence import Evidence, RunSpread, TimeSplit, Timing
+from hwnoise.core.held_out import HeldOut
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import TERMS, NoiseModel
 from hwnoise.core.provenance import Provenance
@@ -48,6 +49,10 @@ class Calibration(Settings):
     timing: Timing | None = None
     repeatability: dict[str, RunSpread] = Field(default_factory=dict)
     """Empty for one recording."""
+    held_out: HeldOut | None = None
+    """How well the model did on patterns that it was not fitted to."""
+    response_parameters: dict[str, tuple[Estimate, ...]] = Field(default_factory=dict)
+    """Of the `response` function that was given to `calibrate`, for each channel."""
     evidence: Evidence = Field(default_factory=Evidence)
     provenance: Provenance = Field(default_factory=Provenance)
 

@@ -134,7 +134,7 @@ def test_a_saved_network_keeps_its_weights_settings_and_ranges(tmp_path):
     [
         (lambda header, arrays: header.update(format_version=99), "format version 99"),
         (lambda header, arrays: header.update(format="other"), "not a hwnoise network"),
-        (lambda header, arrays: header["layers"][1].update(kind="GELU"), "unknown kind 'GELU'"),
+        (lambda header, arrays: header["layers"][1].update(kind="Mish"), "unknown kind 'Mish'"),
         (lambda header, arrays: header["layers"][1].update(kind="Activation"), "unknown kind 'Activation'"),
         (lambda header, arrays: header["layers"][3]["settings"].update(size=0), "damaged.*size"),
         (lambda header, arrays: header.update(layers=3), "damaged"),

@@ -89,7 +89,7 @@ def test_what_a_sequential_cannot_hold_is_refused_by_name():
         def forward(self, x):
             return 2 * super().forward(x)
 
-    for module in (nn.GELU(), Doubled(2, 2), nn.MaxPool2d(3, 2), nn.Conv2d(1, 1, 3, padding_mode="reflect")):
+    for module in (nn.Mish(), Doubled(2, 2), nn.MaxPool2d(3, 2), nn.Conv2d(1, 1, 3, padding_mode="reflect")):
         with pytest.raises(hn.InputError, match=f"module 1.0, {type(module).__name__}"):
             hn.load_network(nn.Sequential(nn.ReLU(), nn.Sequential(module)))
     shared = nn.ReLU()
@@ -167,7 +167,7 @@ def test_the_user_names_the_analog_places(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "words"),
     [
-        ([node("Erf", "x", "a"), node("Loop", "a", "y")], "Erf, Loop"),
+        ([node("Elu", "x", "a"), node("Loop", "a", "y")], "Elu, Loop"),
         ([node("Relu", "x", "a"), node("Add", "a x", "y")], "branches"),
         ([node("Relu", "x", "y"), node("Tanh", "y", "a")], "outputs are not all at the end"),
         ([node("Softmax", "x", "a"), node("MatMul", "a w", "y")], "MatMul"),

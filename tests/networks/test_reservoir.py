@@ -258,7 +258,7 @@ def test_a_saved_reservoir_forecasts_the_same(density, tmp_path):
     ("damage", "message"),
     [
         ({"format": "other"}, "not an echo state network"),
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 99}, "format version 99"),
         ({"state": np.zeros(3)}, "damaged"),
         ({"leak": 7.0}, "damaged.*leak"),
         ({"readout.w": np.zeros((60, 1))}, "'readout.b' is missing"),

@@ -11,9 +11,23 @@ from pydantic import Field, model_validator
 
 from hwnoise.core.arrays import FloatArray, IntArray, finite_array
 from hwnoise.core.errors import InputError
+from hwnoise.core.noise.detector import Balanced, Compression, Counting, as_detected
 from hwnoise.core.noise.drift import Drift
+from hwnoise.core.noise.events import Spikes, SpikeTerm, Telegraph, TelegraphTerm, event_terms
+from hwnoise.core.noise.miss import Miss, PatternError, SettingError
 from hwnoise.core.noise.response import Linear, Response, Table
-from hwnoise.core.noise.signal_path import AddDark, Amplify, Clip, Crosstalk, Digitize, Respond, SignalPath, Step
+from hwnoise.core.noise.signal_path import (
+    AddDark,
+    Amplify,
+    Clip,
+    Crosstalk,
+    Digitize,
+    MixDrives,
+    Respond,
+    RoundDrive,
+    SignalPath,
+    Step,
+)
 from hwnoise.core.noise.structure import Structure
 from hwnoise.core.noise.terms import (
     FIVE_TERMS,
@@ -48,8 +62,9 @@ class NoiseModel(Settings):
     with independent unit Gaussians, new at each shot; u and v are shared by all channels. A field holds D, per
     reading: its variance is 2 D. Only `shot` is a plain variance per unit of signal.
 
-    The whole path is: drive + drive noise → `response` → `gain` → `crosstalk` → settling → x → the noise above,
-    plus `structure` → + `dark_offset` → `clip` → `adc_bits`. By default each step does nothing.
+    The whole path is: drive → `drive_levels` → + drive noise → `drive_crosstalk` → `response` → `gain` →
+    `crosstalk` → settling → x → the noise above, and the further terms → + `dark_offset` → `clip` → `adc_bits`.
+    By default each step does nothing.
     """
 
     additive_uncorrelated: NonNegative = 0.0
@@ -69,6 +84,16 @@ class NoiseModel(Settings):
     multiplicative_loadings: Floats | None = None
     structure: tuple[Structure, ...] = ()
     drift: dict[TermName, Drift] = Field(default_factory=dict)
+    spikes: tuple[Spikes, ...] = ()
+    telegraph: tuple[Telegraph, ...] = ()
+    counting: Counting | None = None
+    """Makes shot noise Poisson. This and the next two say how the detector shapes the terms above."""
+    balanced: Balanced | None = None
+    compression: Compression | None = None
+    pattern_error: Miss | None = None
+    """What the response misses, and misses alike whenever a pattern is set again."""
+    setting_error: Miss | None = None
+    """What it misses anew at each setting of the drives, as with hysteresis."""
 
     feeds: Integers | None = None
     """The drive of each channel. None: drive i feeds channel i."""
@@ -76,6 +101,12 @@ class NoiseModel(Settings):
     """How many more drives follow the last one that feeds a channel."""
     drive_noise: NonNegative = 0.0
     """D of each drive's own noise, in drive units."""
+    drive_levels: Annotated[int, Field(ge=2, le=1 << 24)] | None = None
+    """How many even levels from 0 to 1 a drive can take: 256 for 8 bits. None: any value."""
+    drive_rounding: Literal["nearest", "down"] = "nearest"
+    drive_crosstalk: Floats | None = None
+    """Crosstalk before the response, as between heaters. It acts on drive ^ `drive_power`, and is like `crosstalk`."""
+    drive_power: Literal[1, 2] = 1
     response: Response = Field(default_factory=Linear)
     gain: Floats | None = None
     crosstalk: Floats | None = None
@@ -114,8 +145,11 @@ class NoiseModel(Settings):
         for name in (*_PROFILES, "feeds"):
             if (values := getattr(self, name)) is not None and values.min() < 0:
                 raise InputError(f"{name} cannot be negative")
-        if self.crosstalk is not None and self.crosstalk.shape not in ((), self.crosstalk.shape[:1] * 2):
-            raise InputError(f"crosstalk must be a number or a square matrix, not of shape {self.crosstalk.shape}")
+        for name in ("crosstalk", "drive_crosstalk"):
+            if (values := getattr(self, name)) is not None and values.shape not in ((), values.shape[:1] * 2):
+                raise InputError(f"{name} must be a number or a square matrix, not of shape {values.shape}")
+        if self.drive_power != 1 and self.drive_crosstalk is None:
+            raise InputError("drive_power needs drive_crosstalk")
         if len(set((counts := self._channel_counts()).values())) > 1:
             raise InputError(f"the model's parts have different channel counts: {counts}")
         return self
@@ -123,6 +157,9 @@ class NoiseModel(Settings):
     def _channel_counts(self) -> dict[str, int]:
         counts = {name: value.shape[-1] for name, value in self if isinstance(value, np.ndarray) and value.ndim}
         counts |= {f"structure[{index}]": part.channels for index, part in enumerate(self.structure)}
+        events = {term.name: term.part.channels for term in event_terms(self.spikes, self.telegraph)}
+        counts |= {name: count for name, count in events.items() if count}
+        counts |= {name: value.channels for name, value in self if isinstance(value, Miss)}
         if isinstance(self.response, Table) and self.response.signal.ndim == 2:
             counts["response"] = len(self.response.signal)
         return counts | ({"channels": self.channels} if self.channels else {})
@@ -163,6 +200,9 @@ class NoiseModel(Settings):
 
     @functools.cached_property
     def _terms(self) -> tuple[Term, ...]:
+        return tuple(as_detected(self._plain_terms(), self.counting, self.balanced, self.compression))
+
+    def _plain_terms(self) -> list[Term]:
         def one_of_five(kind: type[Term], *details: Any) -> Term:
             stream = next(number for number, base in enumerate(FIVE_TERMS) if issubclass(kind, base))
             name = TERMS[stream]
@@ -181,7 +221,9 @@ class NoiseModel(Settings):
             name = f"structure[{index}], {'multiplicative' if part.follows_signal else 'additive'} {part.kind}"
             terms.append(Structured(name, 1.0, drift=part.drift, stream=7 + index, part=part))
         terms.append(DriveNoise("drive_noise", self.drive_noise, stream=6, path=self.path, feeds=self.feeds))
-        return tuple(term for term in terms if term.intensity)
+        for name, kind in (("pattern_error", PatternError), ("setting_error", SettingError)):
+            terms += [] if (miss := getattr(self, name)) is None else [kind(name, 1.0, miss=miss)]
+        return [term for term in (*terms, *event_terms(self.spikes, self.telegraph)) if term.intensity]
 
     @property
     def path(self) -> SignalPath:
@@ -191,7 +233,13 @@ class NoiseModel(Settings):
         low, high = self.clip or (0.0, None)
         code = (high - low) / (2**self.adc_bits - 1) if self.adc_bits and high is not None else None
         return SignalPath(
-            (Respond(self.response), *step(Amplify, self.gain), *step(Crosstalk, self.crosstalk)),
+            (
+                *step(RoundDrive, self.drive_rounding == "down", self.drive_levels),
+                *step(MixDrives, self.drive_power, self.drive_crosstalk),
+                Respond(self.response),
+                *step(Amplify, self.gain),
+                *step(Crosstalk, self.crosstalk),
+            ),
             (*step(AddDark, self.dark_offset), *step(Clip, low, high), *step(Digitize, low, code)),
         )
 
@@ -204,12 +252,16 @@ class NoiseModel(Settings):
         self, factors: float | Mapping[str, float], drifts: Mapping[str, Drift | None] | None = None
     ) -> "NoiseModel":
         """Each term's variance times its factor; a term without one is switched off. `drifts` replaces their drifts."""
-        fields: dict[str, Any] = {"structure": [], "drift": {}, "channels": self.width}
-        for term in self.terms:
+        fields: dict[str, Any] = {"structure": [], "spikes": [], "telegraph": [], "drift": {}, "channels": self.width}
+        for term in self._plain_terms():
             factor = factors.get(term.name, 0.0) if isinstance(factors, Mapping) else factors
             drift = term.drift if drifts is None else drifts.get(term.name)
             if isinstance(term, Structured):
                 fields["structure"] += [term.scaled(factor).replace(drift=drift)] if factor else []
+            elif isinstance(term, SpikeTerm):
+                fields["spikes"] += [term.scaled(factor)] if factor else []
+            elif isinstance(term, TelegraphTerm):
+                fields["telegraph"] += [term.scaled(factor).replace(drift=drift)] if factor else []
             else:
                 fields[term.name] = term.scaled(factor)
                 fields["drift"] |= {term.name: drift} if drift else {}
@@ -217,7 +269,7 @@ class NoiseModel(Settings):
 
     def without_limits(self) -> "NoiseModel":
         """With no clipping and no rounding."""
-        return self.replace(clip=None, adc_bits=None)
+        return self.replace(clip=None, adc_bits=None, drive_levels=None)
 
     # Second moments, before clipping and quantization.
 

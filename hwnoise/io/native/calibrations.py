@@ -6,7 +6,7 @@ from pathlib import Path
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.core.noise.model import TERMS
-from hwnoise.io.atomic import PathLike, reason, write_text
+from hwnoise.io.atomic import PathLike, checked_path, reason, write_text
 from hwnoise.io.native.versions import require_version
 
 _FORMAT, _FORMAT_VERSION = "hwnoise-calibration", 2
@@ -20,6 +20,7 @@ def write_calibration(calibration: Calibration, path: PathLike) -> None:
 
 
 def load_calibration(path: PathLike) -> Calibration:
+    path = checked_path(path)
     try:
         if Path(path).stat().st_size > MAX_BYTES:
             raise FileError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB for a calibration")

@@ -9,7 +9,7 @@ import numpy as np
 
 from hwnoise.core.errors import FileError, InputError
 from hwnoise.core.settings import Settings
-from hwnoise.io.atomic import PathLike, replacing
+from hwnoise.io.atomic import PathLike, checked_path, replacing
 from hwnoise.io.native.npz import read_npz
 from hwnoise.io.native.versions import require_version
 from hwnoise.networks.formats.chain import Names
@@ -24,6 +24,7 @@ _PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib")
 
 
 def write_network(net: Network, path: PathLike) -> None:
+    path = checked_path(path)
     if Path(path).suffix.lower() == ".onnx":
         export_onnx(net, path)
         return

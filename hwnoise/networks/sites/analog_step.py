@@ -150,7 +150,8 @@ class AnalogStep:
         if slopes is not None:
             slopes *= held == activations
         reached = self._on_whole_tiles(held, lambda signal: self._path.signal(self._path.drive_for(signal)))
-        return reached, int(np.count_nonzero(np.abs(reached - activations) > 1e-3 * np.ptp(ends)))
+        rounding = max(1e-3, 3 / (self.noise.drive_levels or np.inf)) * np.ptp(ends)
+        return reached, int(np.count_nonzero((np.abs(reached - held) > rounding) | (held != activations)))
 
     def intended(self, activations: FloatArray) -> FloatArray:
         """What a flawless device would put out for these."""
@@ -218,7 +219,7 @@ class AnalogStep:
         path, placement = self._path, self.placement
         signal = placement.to_signals(driven)
         drive = path.drive_for(signal)
-        noisy = path.signal(self.sampler.disturbed(np.repeat(drive, repeats, 0), first_shot))
+        noisy = path.signal(np.repeat(drive, repeats, 0), lambda exact: self.sampler.disturbed(exact, first_shot))
         if placement.range is None:  # such a model also takes values that no drive gives
             noisy = noisy + np.repeat(signal - path.signal(drive), repeats, 0)
         return placement.to_activations(noisy).astype(driven.dtype, order="C")

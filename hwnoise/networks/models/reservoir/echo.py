@@ -130,7 +130,8 @@ class EchoStateNetwork:
 
         def blocks() -> Iterator[Rows]:
             skipped = washout
-            for outputs, fitted.state in fitted._blocks(series, noise, rng):
+            for outputs, state in fitted._blocks(series, noise, rng):
+                fitted.state = state
                 yield outputs[skipped:]
                 skipped = max(skipped - len(outputs), 0)
 

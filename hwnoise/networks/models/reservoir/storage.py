@@ -8,7 +8,7 @@ import numpy as np
 
 from hwnoise.core.arrays import finite_array
 from hwnoise.core.errors import FileError
-from hwnoise.io.atomic import PathLike, replacing
+from hwnoise.io.atomic import PathLike, checked_path, replacing
 from hwnoise.io.native.npz import read_npz
 from hwnoise.io.native.versions import require_version
 from hwnoise.networks.formats.native import to_json
@@ -39,6 +39,7 @@ def load_reservoir(path: PathLike) -> EchoStateNetwork:
     """Read what `EchoStateNetwork.save` wrote."""
     from scipy.sparse import coo_array
 
+    path = checked_path(path)
     arrays = read_npz(path)
     if str(arrays.get("format")) != _FORMAT:
         raise FileError(f"{path} is not an echo state network: write one with EchoStateNetwork.save")
