@@ -9,7 +9,12 @@ from hwnoise.core.arrays import FloatArray, IntArray
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "nsz", "contract"}, error_model="numpy")
 def convert_inputs(
-    rows: FloatArray, factors: FloatArray, converter: FloatArray, edges: IntArray, out: FloatArray, norms_out: FloatArray
+    rows: FloatArray,
+    factors: FloatArray,
+    converter: FloatArray,
+    edges: IntArray,
+    out: FloatArray,
+    norms_out: FloatArray,
 ) -> int:
     """Each row times its factor, clipped and rounded. `converter` is (low, high, steps to 1 or 0, lowest unclipped).
 

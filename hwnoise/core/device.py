@@ -22,6 +22,8 @@ class Instrument(Settings):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     stale: tuple[str, ...] = ()
     """The settings that could not be read back."""
+    measured: dict[str, JsonValue] = Field(default_factory=dict)
+    """What the device found out on opening, such as a delay. It differs a little each time, and is never compared."""
 
 
 class Snapshot(Settings):
@@ -33,6 +35,9 @@ class Snapshot(Settings):
     bandwidth_hz: Positive | None = None
     integration_s: Positive | None = None
     grid: tuple[PositiveInt, ...] | None = None
+    drive_bits: PositiveInt | None = None
+    """The drives are rounded to this many bits over 0..1. So are the weights, by the next."""
+    weight_bits: PositiveInt | None = None
     virtual: bool = False
     """True if no hardware made the readings."""
     seed: str | None = None
@@ -110,6 +115,27 @@ class Planned(Protocol):
 class Seekable(Protocol):
     def seek(self, shot: int) -> None:
         """Go on from this shot, so that a resumed run repeats no seeded draw."""
+
+
+_TO_ADD = {
+    "channels": "channels, the number of values in a reading",
+    "drives": "drives, the number of values in a pattern",
+    "simultaneous": "simultaneous = True, if all channels are read at the same instant",
+    "has_dark": "has_dark = False, unless the light can be turned off",
+    "measure": "def measure(self, drive, repeats=1), which returns (pattern, repeat, channel)",
+    "snapshot": 'def snapshot(self): return hn.Snapshot(kind="my bench")',
+}
+
+
+def require_device(device: object) -> None:
+    """Says what an object lacks of the members that hwnoise will use."""
+    missing = [advice for name, advice in _TO_ADD.items() if not hasattr(device, name)]
+    if not hasattr(device, "measure"):
+        raise InputError(f"device must be a Device, such as an Emulator or a Bench, not {type(device).__name__}")
+    if getattr(device, "has_dark", False) and not hasattr(device, "measure_dark"):
+        missing.append("def measure_dark(self, repeats=1), which returns (repeat, channel)")
+    if missing:
+        raise InputError(f"{type(device).__name__} is not yet a Device. Add: {'; '.join(missing)}")
 
 
 def checked_drive(drive: ArrayLike, drives: int) -> FloatArray:
