@@ -59,7 +59,7 @@ class Stationary:
 def amplitude(cells: Cells, carrier: Carrier, rows: slice) -> FloatArray:
     """What multiplies a shared source of this carrier, as (burst, channel)."""
     if carrier == "multiplicative":
-        return (cells.signal if cells.gain_loading is None else cells.gain_loading)[rows]
+        return (cells.signal if cells.gain_loading is None else cells.gain_loading)[rows] * cells.headroom(rows)
     if carrier == "drive" and cells.slope is not None:
         return cells.slope[rows]
     return np.ones_like(cells.signal[rows])
@@ -68,9 +68,10 @@ def amplitude(cells: Cells, carrier: Carrier, rows: slice) -> FloatArray:
 def power(cells: Cells, carrier: Carrier, rows: slice) -> FloatArray:
     """What multiplies a private variance of this carrier, as (burst, channel)."""
     if carrier == "shot":
-        return np.abs(cells.signal[rows])
+        return cells.light(rows)
     if carrier == "multiplicative":
-        return cells.signal[rows] ** 2 + (0.0 if cells.signal_doubt is None else cells.signal_doubt[rows])
+        doubt = 0.0 if cells.signal_doubt is None else cells.signal_doubt[rows]
+        return (cells.signal[rows] ** 2 + doubt) * cells.headroom(rows) ** 2
     if carrier == "drive" and cells.crosstalk is not None:
         return drive_band(cells, rows, 0)
     return amplitude(cells, carrier, rows) ** 2

@@ -68,8 +68,7 @@ def _signal_path(analysis: Analysis) -> dict[str, Any]:
     screened, cells = analysis.screened, analysis.fit.cells
     fields: dict[str, Any] = {}
     if screened.response:
-        names = ("feeds", "idle_drives", "response", "gain", "crosstalk", "span")
-        fields = {name: getattr(screened.response.path, name) for name in names}
+        fields = dict(screened.response.fields)
     else:
         # Without drives, the twin's drive runs evenly over the signals that were seen.
         low, high = cells.signal.min(where=cells.usable, initial=0.0), cells.signal.max(where=cells.usable, initial=0.0)
