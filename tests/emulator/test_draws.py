@@ -112,3 +112,25 @@ def test_other_processes_give_the_same_bits(method):
         np.testing.assert_array_equal(
             pool.submit(hn.Emulator(301, FOUR, rng=0).measure, drive, 1001).result(60), expected
         )
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "last"),
+    [
+        (13, np.float32, [1.0216383934020996, 0.9488729238510132, 1.021484613418579]),
+        (13, np.float64, [1.0216383719941295, 0.9488730382495012, 1.0214846282141044]),
+        (300, np.float32, [0.9981406927108765, 0.9675664305686951, 1.0586681365966797]),
+        (300, np.float64, [0.9981407644838199, 0.9675665174484532, 1.0586681730050906]),
+    ],
+)
+def test_a_seed_gives_the_readings_that_the_first_release_gave(channels, dtype, last):
+    noise = hn.NoiseModel(
+        additive_uncorrelated=1e-4,
+        additive_correlated=2e-5,
+        multiplicative_uncorrelated=1e-3,
+        multiplicative_correlated=3e-4,
+        shot=1e-3,
+    )
+    drive = np.linspace(0, 1, 3 * channels).reshape(3, channels).astype(dtype)
+    # A processor without fused multiply-add rounds the draws' last bit otherwise.
+    assert hn.Emulator(channels, noise, rng=7).measure(drive, 400)[2, 399, -3:] == pytest.approx(last, abs=2e-7)

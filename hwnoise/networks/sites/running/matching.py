@@ -3,7 +3,7 @@
 import numpy as np
 
 from hwnoise.core.calibration import Calibration, noise_of
-from hwnoise.core.device import Device, Snapshot
+from hwnoise.core.device import Device, Snapshot, require_device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Linear
@@ -14,8 +14,7 @@ _MEANING_OF_A_DRIVE = ("channels", "limits", "hold", "load", "mode")
 
 def model_for(device: Device, calibration: NoiseModel | Calibration) -> NoiseModel:
     """The model with the device's span and channels, if the device can run a network by it. Needs no open device."""
-    if not isinstance(device, Device):
-        raise InputError(f"device must be a Device, such as an Emulator or a Bench, not {type(device).__name__}")
+    require_device(device)
     noise = noise_of(calibration)
     if noise.width not in (None, device.channels):
         raise InputError(f"the calibration has {noise.width} channels, but the device has {device.channels}")
