@@ -1,6 +1,5 @@
 """A device that samples a `NoiseModel`."""
 
-import hashlib
 import math
 import threading
 from typing import Any, Self
@@ -12,6 +11,7 @@ from hwnoise.core.arrays import FloatArray, Seed, whole_number
 from hwnoise.core.calibration import Calibration, noise_of
 from hwnoise.core.device import Instrument, Snapshot, checked_drive
 from hwnoise.core.errors import InputError
+from hwnoise.core.noise.fingerprint import FIRST_FIELDS, fingerprint
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.emulator.sampling.kernels import relax
@@ -92,9 +92,9 @@ class Emulator:
 
     def snapshot(self) -> Snapshot:
         # The hash stands for per-channel parts, which can run to megabytes.
-        digest = hashlib.sha256(self.noise.model_dump_json().encode()).hexdigest()
-        settings = {name: value for name, value in self.noise if isinstance(value, int | float)}
-        return self._labels.replace(instruments=[Instrument(driver="emulator", settings=settings | {"sha256": digest})])
+        numbers = {name: value for name, value in self.noise if name in FIRST_FIELDS and isinstance(value, int | float)}
+        settings = numbers | {"sha256": fingerprint(self.noise)}
+        return self._labels.replace(instruments=[Instrument(driver="emulator", settings=settings)])
 
     def __enter__(self) -> Self:
         return self

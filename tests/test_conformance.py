@@ -16,7 +16,7 @@ ROWS, RAMP = 40_000, np.array([0.6, 0.9, 1.1, 1.4])
 DRIVE = np.array([[0.33, 0.46, 0.57, 0.68], [0.64, 0.37, 0.53, 0.42]])
 BASE = {"additive_uncorrelated": 2e-5, "channels": 4, "span": (0.1, 0.9)}
 MISS = {"sd": 0.02 * RAMP, "ends": [[0] * 4, [1] * 4], "shape": [0.5, 1.5], "loadings": [[0.8], [0.8], [0], [-0.5]]}
-MEMORY = 6.0
+MEMORY = 3.0
 SLOW = {"wanders": [{"fraction": 0.8, "memory_readings": MEMORY}]}
 CASES = {
     "additive_uncorrelated": {"additive_uncorrelated": 2e-4},
@@ -53,7 +53,7 @@ CASES = {
     "drive_crosstalk": {"drive_crosstalk": 0.1, "drive_noise": 2e-4},
     "drive_power": {"drive_crosstalk": 0.1, "drive_power": 2, "drive_noise": 2e-4},
     "response": {"response": "mach_zehnder", "shot": 1e-3},
-    "gain": {"gain": RAMP, "shot": 1e-3},
+    "gain": {"gain": RAMP, "shot": 1e-3, "span": (0.1, 1.0)},
     "crosstalk": {"crosstalk": 0.1, "shot": 1e-3},
     "settle_readings": {"settle_readings": 0.8, "additive_correlated": 1e-4, "drift": {"additive_correlated": SLOW}},
     "dark_offset": {"dark_offset": RAMP / 10, "clip": (0, 0.73)},

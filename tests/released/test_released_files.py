@@ -61,3 +61,10 @@ def test_the_sweep_resumes_with_nothing_left_to_do(tmp_path):
     out = shutil.copy(FILES / "sweep.jsonl", tmp_path)
     found = hn.sweep(job, [0.001, 0.01], kinds=["additive_uncorrelated"], seeds=2, out=out, resume=True)
     assert_allclose(found.value.mean("seed").values.ravel(), [0.002, 0.02])
+
+
+def test_a_model_keeps_its_hash_so_that_runs_resume():
+    slow = hn.Drift(wanders=[hn.Wander(fraction=0.5, memory_readings=9)])
+    mode = hn.Mode(intensity=1e-5, loadings=[1, -1], drift=slow)
+    noise = hn.NoiseModel(shot=1e-3, drift={"shot": slow}, structure=[mode], gain=[1, 2], response="mach_zehnder")
+    assert hn.Emulator(noise=noise).snapshot().instruments[0].settings["sha256"].startswith("ace8a53cbd5716d1")
