@@ -17,6 +17,7 @@ from hwnoise.networks.sites.selection import Selection
 from hwnoise.networks.uncertainty import Case, Variants, reach
 
 Method = Literal["exact", "moments", "sampled", "measured"]
+_PASSES = 2  # of the run that an interval is for. A longer one averages more of a drift, but lets it grow further
 
 
 class Votes(NamedTuple):
@@ -74,6 +75,8 @@ class Reruns(NamedTuple):
 
     variance: Callable[[Mapping[str, NoiseModel]], FloatArray]
     votes: Callable[[Mapping[str, NoiseModel]], Votes]
+    readings: int = 0
+    """How many readings one pass over the samples takes on a device. 0: one for each sample."""
 
 
 class Bounds(NamedTuple):
@@ -89,6 +92,7 @@ class Outputs:
 
     def __init__(self, distribution: Distribution | None, selection: Selection, reruns: Reruns | None = None) -> None:
         self._given, self._reruns, self._variants = distribution, reruns, Variants(selection.hardware if reruns else {})
+        self._hardware = selection.hardware
         self.sites, self.left_clean = tuple(selection.hardware), selection.left_clean
         """The names of the sites that were analog, and of the marked ones that were not."""
 
@@ -131,7 +135,10 @@ class Outputs:
 
     @functools.cached_property
     def _other_votes(self) -> list[Case[Votes]]:
-        return self._variants.measured(self._reruns.votes) if self._reruns else []
+        if self._reruns is None:
+            return []
+        readings = _PASSES * (self._reruns.readings or len(self._votes.shares))
+        return Variants(self._hardware, readings).measured(self._reruns.votes)
 
     def variance_bounds(self) -> Bounds:
         """How far the calibration's 95% uncertainty and an unknown split let `variance` move."""
@@ -141,7 +148,8 @@ class Outputs:
     def accuracy(self, labels: ArrayLike) -> Estimate:
         """The fraction of shots whose largest output is the label, on these samples.
 
-        The interval holds the error of sampling, the calibration's uncertainty, and an unknown split.
+        The interval holds the error of sampling, the calibration's uncertainty, whatever else the data leave open,
+        and how slow drift differs from run to run.
         """
         classes = checked_labels(labels, *self._votes.shares.shape)
         right = self._votes.right(classes)

@@ -3,6 +3,7 @@
 import hashlib
 from typing import Any
 
+import numpy as np
 from pydantic_core import to_json
 
 from hwnoise.core.settings import Settings
@@ -18,15 +19,15 @@ FIRST_FIELDS = frozenset(
 
 
 def fingerprint(model: Settings) -> str:
-    return hashlib.sha256(to_json(_counted(model.model_dump(), model.model_dump(exclude_defaults=True)))).hexdigest()
+    return hashlib.sha256(to_json(_counted(model))).hexdigest()
 
 
-def _counted(whole: Any, changed: Any) -> Any:
-    if isinstance(whole, dict):
-        given = changed or {}
-        return {
-            key: _counted(value, given.get(key)) for key, value in whole.items() if key in FIRST_FIELDS or key in given
-        }
-    if isinstance(whole, list | tuple) and whole and isinstance(whole[0], dict):
-        return [_counted(*pair) for pair in zip(whole, changed, strict=True)]
-    return whole
+def _counted(value: Any) -> Any:
+    if isinstance(value, Settings):
+        changed = dict(value.__repr_args__())
+        return {name: _counted(part) for name, part in value if name in FIRST_FIELDS or name in changed}
+    if isinstance(value, dict):
+        return {key: _counted(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_counted, value))
+    return value.tolist() if isinstance(value, np.ndarray) else value
