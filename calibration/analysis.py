@@ -13,8 +13,9 @@ from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, id
 from hwnoise.calibration.screening.screen import Screened, screen
 from hwnoise.calibration.structure.profiles import shared_inflation
 from hwnoise.calibration.structure.search import Search, with_drive_noise
+from hwnoise.calibration.timing.returns import Returns
 from hwnoise.calibration.timing.sample import Sample
-from hwnoise.calibration.timing.wander import TimeBehaviour, time_behaviour
+from hwnoise.calibration.timing.wander import TimeBehaviour, time_behaviour, with_returns
 from hwnoise.core.estimate import Z_95
 from hwnoise.core.recording import Recording
 
@@ -83,6 +84,8 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
         terms = [index for name in bounds if (index := index_of(fit.model, SLOTS[name])) is not None]
         fit = search(behaviour.private_inflation).without(fit, terms)
         behaviour = time_behaviour(fit, sample)
+    returns = Returns(recordings, fit, screened.settling.unsettled if screened.settling else 0)
+    behaviour = with_returns(behaviour, fit, returns).read_every(first.interval_s)
     names = {name for name, slot in SLOTS.items() if slot in unknown}
     names |= {carrier for carrier, _ in unknown if carrier in TOTALS and (carrier, False) in unknown_totals}
     return Analysis(fit, screened, sample, behaviour, absent, totals_only, frozenset(names), bounds)

@@ -90,4 +90,6 @@ def timing_of(analysis: Analysis, interval_s: float | None) -> Timing | None:
         spectrum=np.add.reduceat(spectrum, firsts) / widths / len(rows),
         best_averaging_readings=best,
         best_averaging_s=None if interval_s is None else best * interval_s,
+        holds_readings=analysis.behaviour.holds,
+        holds_s=None if interval_s is None else analysis.behaviour.holds * interval_s,
     )

@@ -9,7 +9,7 @@ from hwnoise.calibration.fit.likelihood import normalized
 from hwnoise.calibration.fit.model import Carrier, SharedColumn, power
 from hwnoise.calibration.fit.start import SLOTS, index_of
 from hwnoise.calibration.results.blur import Blur, blur_of
-from hwnoise.calibration.results.variances import variances_of
+from hwnoise.calibration.results.variances import skew_of_sum, variances_of
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.evidence import RunSpread, TimeSplit
@@ -101,8 +101,7 @@ class Estimates:
         error = float(np.sqrt(np.maximum(weights @ variances.covariance @ weights, 0.0)))
         if blur := self._blur(name):
             error *= np.sqrt(1 + 2 * blur.offsets)  # what was taken off for the neighbours is uncertain too
-        parts = weights**2 * np.diag(variances.covariance)
-        dof = (parts.sum() ** 1.5 / (parts**1.5 / np.sqrt(variances.dof)).sum()) ** 2 if parts.any() else 1.0
+        dof = skew_of_sum(weights**2 * np.diag(variances.covariance), variances.dof)
         return _skewed(max(self.value(name), 0.0), error, float(dof), self._unit(name))
 
     def _dark_variance(self) -> Estimate | None:

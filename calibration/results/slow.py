@@ -8,6 +8,7 @@ from hwnoise.calibration.results.wording import channel_list, duration, listed, 
 from hwnoise.core.calibration import Problem
 
 _MAINS_HZ = (50, 60)
+_NOTABLE_FRACTION = 0.02
 
 
 def _source(model: Model, index: int) -> str:
@@ -31,15 +32,18 @@ def drift_problem(estimates: Estimates, interval_s: float | None) -> Problem | N
     if not found:
         return None
     named = "; ".join(found[:3]) + f"; and {len(found) - 3} more sources" * (len(found) > 3)
-    length = estimates.analysis.sample.stretches.duration
-    slowest = [w.fraction for d in behaviour.drifts.values() for w in d.wanders if w.memory_readings > length / 9]
+    growing = [
+        drift.holds_readings or 0.0
+        for drift in behaviour.drifts.values()
+        if any(wander.growing and wander.fraction > _NOTABLE_FRACTION for wander in drift.wanders)
+    ]
     unbounded = (
-        " Some of it is still growing at the length of a pattern. Anything slower is not in the estimates, so take "
-        "more repeats to see it."
-    ) * (max(slowest, default=0.0) > 0.1)
+        f" Some of it is still growing, so they hold for about {duration(min(growing, default=0), interval_s)}. "
+        "Over a longer time the noise is larger: measure for as long as the device is to run."
+    ) * bool(growing)
     return Problem(
         code="drift",
-        message=f"Noise drifts from one reading to the next: {named}. The estimates include the slow part, and their "
+        message=f"Noise drifts: {named}. The estimates include the slow part, and their "
         f"intervals allow for it, but averaging will not remove it.{unbounded} Let the bench warm up, stabilize the "
         "source and the temperature, or divide by a reference channel. If the memory is a few readings, read more "
         "slowly.",

@@ -12,6 +12,8 @@ from hwnoise.calibration.structure.profiles import plain_means, shared_inflation
 from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.estimate import Z_95
 
+_LEAST_DOF_BETWEEN = 4.0  # the drift within the bursts also bounds that between them
+
 
 @dataclass(frozen=True)
 class Variances:
@@ -37,8 +39,20 @@ def variances_of(analysis: Analysis) -> Variances:
     # Once for what the means hid, and once since that share is itself estimated, and errs together with the variance.
     widening = np.sqrt(inflation * excess) / behaviour.kept**2
     covariance = fit.covariance * np.outer(widening, widening) + from_means
-    values = plain_means(fit, corrected_variances(fit))
-    return Variances(values / behaviour.kept, covariance, np.maximum(dof, 1.0))
+    values, dof = plain_means(fit, corrected_variances(fit)) / behaviour.kept, np.maximum(dof, 1.0)
+    for term, between in behaviour.between.items():
+        values[term] += between.variance
+        parts = np.array([covariance[term, term], between.error**2])
+        own_dof = max(2 * between.variance**2 / parts[1], _LEAST_DOF_BETWEEN) if parts[1] else 1.0
+        covariance[term, term], dof[term] = parts.sum(), skew_of_sum(parts, np.array([dof[term], own_dof]))
+    return Variances(values, covariance, dof)
+
+
+def skew_of_sum(variances: FloatArray, dof: FloatArray) -> float:
+    """The degrees of freedom of the χ² distribution that is as skewed as a sum of errors with these."""
+    if not variances.any():
+        return 1.0
+    return float(((variances / variances.sum()) ** 1.5 / np.sqrt(dof)).sum() ** -2)
 
 
 def _private_inflation(fit: Fit) -> FloatArray:

@@ -9,7 +9,8 @@ from hwnoise.calibration.timing.allan import allan_sums, octaves
 from hwnoise.core.arrays import FloatArray, IntArray
 
 LEAST_REPEATS = 8
-_GAP = 3.0  # intervals
+_GAP, _JITTER = 3.0, 0.3  # intervals
+_LEAST_FILLED = 0.25
 _LONGEST_WINDOW, _MOST_STARTS = 1 << 13, 64
 
 
@@ -25,19 +26,35 @@ def _stretches(burst: Repeats) -> tuple[IntArray, FloatArray]:
     return firsts, np.abs(burst.times[firsts] - burst.times[0]) / interval
 
 
+def _places(times: FloatArray) -> IntArray:
+    """Each reading's place on an even grid of intervals. Rows that were dropped leave theirs empty."""
+    steps = np.abs(np.diff(times))
+    steps = np.minimum(steps / (np.median(steps) or np.inf), len(times))
+    # A clock's jitter would add up if the steps were left as they are, and uneven readings would if they were rounded.
+    regular = np.abs(steps - steps.round()).max() < _JITTER
+    return np.append(0, np.cumsum(steps.round() if regular else steps).round().astype(np.int64))
+
+
 class Stretches:
     """The layout in time of the bursts that are long enough to study. Times are in readings."""
 
     def __init__(self, bursts: Sequence[Repeats]) -> None:
         usual = np.median([len(burst) for burst in bursts])
         self.rows = [index for index, burst in enumerate(bursts) if len(burst) >= max(usual / 2, LEAST_REPEATS)]
-        self._bounds = {}
+        self._bounds, self._places = {}, {}
         starts: FloatArray = np.zeros(1)
         for row in self.rows:
             firsts, times = _stretches(bursts[row])
             if np.median(np.diff(firsts, append=len(bursts[row]))) < LEAST_REPEATS:  # uneven rather than broken
                 firsts, times = firsts[:1], times[:1]
             self._bounds[row] = [*firsts, len(bursts[row])]
+            if (clock := bursts[row].times) is not None:
+                places = [
+                    _places(part) if len(part) > 1 else np.zeros(1, np.int64) for part in np.split(clock, firsts[1:])
+                ]
+                filled = len(clock) / sum(part[-1] + 1 for part in places)
+                if _LEAST_FILLED < filled < 1:
+                    self._places[row] = places
             starts = times if len(times) > len(starts) else starts
         self.repeats = min((len(bursts[row]) for row in self.rows), default=0)
         self.length = int(min((np.median(np.diff(bounds)) for bounds in self._bounds.values()), default=0))
@@ -81,33 +98,54 @@ class Stretches:
         """The mean periodogram (series, frequency), flat at the variance for white noise, and its count of windows."""
         from scipy.fft import rfft
 
-        whole = [part[:, : part.shape[1] // self.window * self.window] for part in self._parts(row, series)]
-        windows = np.concatenate(whole, axis=1).reshape(len(series), -1, self.window)
-        transformed = rfft((windows - windows.mean(axis=2, keepdims=True)) * self._taper)
-        return (transformed.real**2 + transformed.imag**2).mean(axis=1) / (self._taper @ self._taper), windows.shape[1]
+        parts = self._parts(row, np.vstack([series, np.ones(series.shape[1])]))  # the last row counts the readings
+        for index, places in enumerate(self._places.get(row, [])):
+            spread = np.zeros((len(parts[index]), places[-1] + 1))
+            np.add.at(spread, (slice(None), places), parts[index])
+            parts[index] = spread
+        whole = [part[:, : part.shape[1] // self.window * self.window] for part in parts]
+        windows = np.concatenate(whole, axis=1).reshape(len(series) + 1, -1, self.window)
+        windows, counts = windows[:-1], windows[-1]
+        means = windows.sum(axis=2, keepdims=True) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        transformed = rfft((windows - means * counts) * self._taper)
+        return (transformed.real**2 + transformed.imag**2).sum(axis=1) / np.sum(counts @ self._taper**2), len(counts)
+
+    @property
+    def filled(self) -> float:
+        """The share of the even grid that has a reading. A line keeps only that share of its power in its peak."""
+        shares = [sum(map(len, parts)) / sum(part[-1] + 1 for part in parts) for parts in self._places.values()]
+        return float(1 - sum(1 - share for share in shares) / len(self.rows))
 
     # What noise of unit variance gives, if its correlation falls as exp(-lag / memory). Memories are (memory,).
 
     def expected_scales(self, memories: FloatArray) -> FloatArray:
         m = self.factors[:, None]
-        within = 2 * m * (_of_mean(memories, m) - _of_mean(memories, 2 * m))
+        within = 2 * m * (variance_of_mean(memories, m) - variance_of_mean(memories, 2 * m))
         if self.count == 1:
             return np.asarray(within)
-        between = (_of_mean(memories, self.length) - self.mean_correlation(memories)) * self.count / (self.count - 1)
+        between = (
+            (variance_of_mean(memories, self.length) - self.mean_correlation(memories)) * self.count / (self.count - 1)
+        )
         return np.vstack([within, self.length * between])
 
     def mean_correlation(self, memories: FloatArray) -> FloatArray:
         """Over all pairs of a burst's readings. It is the share of the variance that goes into the burst's mean."""
-        own = _of_mean(memories, self.length)
+        own = variance_of_mean(memories, self.length)
         if self.count == 1:
             return own
         apart = np.abs(self._starts[:, None] - self._starts)[np.triu_indices(len(self._starts), 1)]
-        across = np.exp(-np.maximum(apart[:, None] - self.length, 0) / memories).mean(axis=0)
-        overlap = (memories / self.length * -np.expm1(-self.length / memories)) ** 2
-        return np.asarray((own + (self.count - 1) * across * np.minimum(overlap, own)) / self.count)
+        across = covariance_of_means(memories, np.maximum(apart, self.length), self.length).mean(axis=0)
+        return np.asarray((own + (self.count - 1) * across) / self.count)
 
 
-def _of_mean(memories: FloatArray, count: int | IntArray) -> FloatArray:
+def variance_of_mean(memories: FloatArray, count: int | IntArray) -> FloatArray:
     """The variance of the mean of `count` successive readings."""
     decay, rest = np.exp(-1 / memories), -np.expm1(-1 / memories)
     return np.asarray(((1 + decay) / rest + 2 * decay * np.expm1(-count / memories) / (count * rest**2)) / count)
+
+
+def covariance_of_means(memories: FloatArray, apart: FloatArray, count: int) -> FloatArray:
+    """Of two such means that start so far apart, as (..., memory). They are the same one, or do not overlap."""
+    own = variance_of_mean(memories, count)
+    adjacent = np.minimum((memories / count * -np.expm1(-count / memories)) ** 2, own)
+    return np.where(apart[..., None] > 0, adjacent * np.exp(-np.maximum(apart[..., None] - count, 0) / memories), own)

@@ -1,23 +1,53 @@
-"""Finds which terms drift, and how.
+"""Finds which terms drift, and how. A term's variance is the one that it had over the recording."""
 
-The likelihood's score is a sum of squares of filtered residuals. Taken at one time scale or one frequency instead of
-over all, the same sums give each term's variance there.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hwnoise.calibration.fit.chi_square import rarest, sigmas
-from hwnoise.calibration.fit.likelihood import Fit, Inverse, non_negative_step, normalized
+from hwnoise.calibration.fit.chi_square import sigmas
+from hwnoise.calibration.fit.likelihood import Fit
+from hwnoise.calibration.timing.lines import find_lines
+from hwnoise.calibration.timing.memories import Curve, Memories, fit_memories
+from hwnoise.calibration.timing.returns import Returns
 from hwnoise.calibration.timing.sample import Sample
-from hwnoise.calibration.timing.stretches import Stretches
+from hwnoise.calibration.timing.stretches import Stretches, variance_of_mean
+from hwnoise.calibration.timing.sums import LEAST_EFFECT, SIGMAS, Sums
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise.drift import Drift, Line, Wander
 
-_SIGMAS, _LEAST_EFFECT = 4.0, 0.05
-_WHITE = 1e-2  # a memory this short is white noise
-_MEDIAN_REACH, _MOST_LINES = 8, 6
+_LEAST_FRACTION = 1e-3
+_FEW_BURSTS = 4
+
+
+@dataclass(frozen=True)
+class Between:
+    """The variance that a term had between the patterns, with its standard error."""
+
+    variance: float
+    error: float
+
+
+@dataclass(frozen=True)
+class _Scales:
+    """What the bursts show of all terms at each time scale, with the lines taken out."""
+
+    sums: Sums
+    stretches: Stretches
+    steady: FloatArray
+    excess: FloatArray
+    hints: FloatArray
+    """How surprising each term's variance is at the longest scales, as a Gaussian deviate."""
+
+    def curves(self, terms: list[int]) -> dict[int, Curve]:
+        """If these are the terms that drift."""
+        sums, curves = self.sums, {}
+        for term, change in zip(terms, sums.changes(self.excess, terms), strict=True):
+            floor = max(sums.total[term] / sums.information[term, term] - self.steady[term], 0.0)
+            dof = sums.dof[term] * self.stretches.scale_dof()
+            curves[term] = Curve(
+                self.steady[term] + change, np.full_like(dof, floor), dof, self.stretches.expected_scales
+            )
+        return curves
 
 
 @dataclass(frozen=True)
@@ -26,86 +56,35 @@ class TimeBehaviour:
 
     drifts: dict[int, Drift]
     kept: FloatArray
-    """The share of a term's variance that shows as scatter about a burst's own mean."""
+    """The share of a term's variance that shows as scatter about a burst's own mean. 1 where `between` has the rest."""
     inflation: FloatArray
     """The factor by which drift widens the variance of a term's estimate."""
     private_inflation: float
+    holds: float = 0.0
+    """The longest time, in intervals, over which drift could be seen."""
+    between: dict[int, Between] = field(default_factory=dict)
+    scales: _Scales | None = None
 
     @classmethod
     def white(cls, fit: Fit) -> "TimeBehaviour":
         return cls({}, np.ones_like(fit.model.variances), np.ones_like(fit.model.variances), 1.0)
 
+    def read_every(self, interval_s: float | None) -> "TimeBehaviour":
+        return replace(self, drifts={term: drift.replace(interval_s=interval_s) for term, drift in self.drifts.items()})
 
-class _Sums:
-    """The sums of squares behind each term's score: in all, at each time scale, and at each frequency."""
-
-    def __init__(self, fit: Fit, sample: Sample) -> None:
-        stretches, channels = sample.stretches, sample.channels
-        cells, model, rows = fit.cells, fit.model, stretches.rows
-        private, terms = len(model.private), len(model.variances)
-        self.information, expected = fit.informations[rows].sum(axis=0), fit.expected[rows].sum(axis=0)
-        self.total, self.scales, self.spectrum = np.zeros(terms), np.zeros((terms, 1)), np.zeros((terms, 1))
-        sampled, squares, windows = np.zeros(terms), np.zeros(terms), 0.0
-        for chunk in model.chunks(cells):
-            inverse = Inverse(cells, model, chunk)
-            for local, row in enumerate(range(len(cells.bursts))[chunk]):
-                if row not in rows:
-                    continue
-                whitened = (
-                    inverse.weight[local, channels, None] * sample.deviations[row]
-                    - inverse.leak[local][:, channels].T @ fit.series[row].T
-                )
-                series = np.concatenate([whitened, fit.series[row].T])
-                weights = np.zeros((terms, len(series)))
-                weights[:private, : channels.size] = inverse.bases[local][:, channels]
-                weights[private:, channels.size :] = np.eye(terms - private)
-                variances = np.einsum("sr,sr->s", series, series) / cells.dof[row]
-                squares += weights**2 @ variances**2 * cells.dof[row] / 2
-                weights *= cells.dof[row] / 2
-                spectrum, count = stretches.spectrum(row, series)
-                sampled += weights @ variances
-                self.scales = self.scales + weights @ stretches.scales(row, series)
-                self.spectrum = self.spectrum + weights @ spectrum
-                windows += count
-        # The private sums came from a sample of the channels.
-        self.total = np.maximum(expected + fit.scores[rows].sum(axis=0), np.finfo(np.float64).tiny)
-        factor = np.divide(self.total, sampled, out=np.zeros(terms), where=sampled > 0)[:, None]
-        self.scales = np.where(factor, self.scales * factor, self.total[:, None])
-        self.spectrum = self.spectrum * factor
-        self.dof = np.divide(2 * sampled**2, squares, out=np.ones(terms), where=squares > 0)
-        # With the shared noise taken out, few channels have nearly the same residual.
-        alone = np.diag(self.information)
-        self.dof = np.minimum(self.dof, np.divide(2 * expected**2, alone, out=np.ones(terms), where=alone > 0))
-        self.spectrum_dof = self.dof * 2 * windows / cells.dof[rows].sum()
-
-    def attribute(self, excess: FloatArray, errors: FloatArray, candidates: np.ndarray) -> dict[int, FloatArray]:
-        """The fewest terms whose changes (term: point) explain an excess (term, point) in the sums."""
-        matrix, scale = normalized(self.information)
-        excess, errors = excess / scale[:, None], errors / scale[:, None]
-        chosen: list[int] = []
-        left, freedom, changes = excess, np.ones(len(matrix)), excess[:0]
-        # After the first, errors grow with the excess, which is itself noisy.
-        widened = errors * np.maximum(1, 1 + excess * (scale / self.total)[:, None])
-        while True:
-            clarity = (np.abs(left) / (widened if chosen else errors)).max(axis=1) / np.sqrt(np.maximum(freedom, 1e-2))
-            clarity[chosen] = 0.0
-            clarity *= candidates & (np.abs(left).max(axis=1) * scale > _LEAST_EFFECT * self.total)
-            if clarity.max() <= (_SIGMAS if chosen else 0.0):
-                return {term: change / scale[term] for term, change in zip(chosen, changes, strict=True)}
-            chosen.append(int(np.argmax(clarity)))
-            inner = np.linalg.inv(matrix[np.ix_(chosen, chosen)])
-            changes = inner @ excess[chosen]
-            left = excess - matrix[:, chosen] @ changes
-            freedom = 1 - np.einsum("jk,kl,jl->j", matrix[:, chosen], inner, matrix[:, chosen])
+    @property
+    def wandering(self) -> list[int]:
+        return [term for term, drift in self.drifts.items() if drift.wanders]
 
 
 def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
+    """As far as the bursts show it, each within itself."""
     variances, stretches = fit.model.variances, sample.stretches
     if not stretches.rows:
         return TimeBehaviour.white(fit)
     fit = sample.matching(fit)
-    sums = _Sums(fit, sample)
-    lines = _find_lines(sums, stretches, variances)
+    sums = Sums(fit, sample)
+    lines = find_lines(sums, stretches, variances)
     # Lines are taken out first: at some time scales they look like drift.
     steady = variances.copy()
     excess = sums.scales - sums.total[:, None]
@@ -122,104 +101,110 @@ def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
     dof_of_change = 1 / np.maximum(1 / dof - 1 / sums.dof[:, None], 1 / (3 * dof))
     surprise = sigmas(np.maximum(1 + excess / sums.total[:, None], 0), dof_of_change)
     surprise[:, 0] *= -1  # drift makes neighbouring readings alike, and long means unlike
-    wanders: dict[int, tuple[Wander, ...]] = {}
-    if np.any((surprise > _SIGMAS + bool(lines)) & (np.abs(excess) > _LEAST_EFFECT * sums.total[:, None])):
+    # Two adjacent scales correlate by about a half.
+    scales = _Scales(sums, stretches, steady, excess, surprise[:, 1:][:, -2:].sum(axis=1) / np.sqrt(3))
+    drifts = {term: Drift(lines=found) for term, found in lines.items()}
+    kept = np.ones_like(variances)
+    if np.any((surprise > SIGMAS + bool(lines)) & (np.abs(excess) > LEAST_EFFECT * sums.total[:, None])):
         errors = sums.total[:, None] * np.sqrt(2 / dof_of_change)
-        for term, change in sums.attribute(excess, errors, steady > 0).items():
-            floor = max(sums.total[term] / sums.information[term, term] - steady[term], 0.0)
-            if found_wanders := _fit_wanders(steady[term] + change, floor, dof[term], stretches):
-                wanders[term] = found_wanders
-    return _behaviour(fit, sums, sample.whole, wanders, lines)
+        # The data bound a long memory only if there are many bursts.
+        longest = max(stretches.duration / (3 if len(stretches.rows) >= _FEW_BURSTS else 8), 1.0)
+        terms = list(sums.attribute(excess, errors, steady > 0))
+        for term, curve in scales.curves(terms).items() if terms else ():
+            if (memories := fit_memories(curve, longest)) and memories.sizes.size:
+                drifts[term], kept[term] = _within(memories, lines.get(term, []), sample.whole)
+    drifts = dict(sorted(drifts.items()))
+    inflation, private_inflation = _inflation(fit, sums, sample.whole, drifts, kept)
+    return TimeBehaviour(drifts, kept, inflation, private_inflation, sample.whole.duration, scales=scales)
 
 
-def _find_lines(sums: _Sums, stretches: Stretches, variances: FloatArray) -> dict[int, list[Line]]:
-    bins = sums.spectrum.shape[1]
-    if bins < 3 * _MEDIAN_REACH:
-        return {}
-    around = np.pad(sums.spectrum, ((0, 0), (_MEDIAN_REACH, _MEDIAN_REACH)), mode="edge")
-    around[:, :_MEDIAN_REACH] = sums.spectrum[:, :4].max(axis=1, keepdims=True)
-    around[:, -_MEDIAN_REACH:] = sums.spectrum[:, -2 : -2 - _MEDIAN_REACH : -1]
-    windows = np.lib.stride_tricks.sliding_window_view(around, 2 * _MEDIAN_REACH + 1, axis=1)
-    dof = sums.spectrum_dof[:, None]
-    background = (
-        np.sort(windows)[..., _MEDIAN_REACH] / (1 - 2 / (9 * np.maximum(dof, 1))) ** 3 + np.finfo(np.float64).tiny
-    )
-    surprise = sigmas(sums.spectrum / background, dof / 1.5).max(axis=0)  # the background is uncertain too
-    surprise[:3] = surprise[-1] = 0.0
-    found: dict[int, list[Line]] = {}
-    for _ in range(_MOST_LINES):
-        peak = int(np.argmax(surprise))
-        if surprise[peak] < rarest(sums.spectrum.size):
-            break
-        band = slice(peak - 2, peak + 3)
-        surprise[max(peak - 4, 0) : peak + 5] = 0.0
-        heights = np.maximum(sums.spectrum[:, band] - background[:, band], 0.0) * 2 / stretches.window
-        excess = heights.sum(axis=1, keepdims=True)
-        errors = background[:, peak, None] * 2 / stretches.window * np.sqrt(20 / dof)
-        errors = np.sqrt(errors**2 + errors * excess * np.sqrt(1 / dof))
-        # Scaled up, since even a line with 1% of the variance is worth naming.
-        for term, change in sums.attribute(5 * excess, 5 * errors, variances > 0).items():
-            room = 1 - sum(line.fraction for line in found.get(term, []))
-            if (fraction := min(float(change[0]) / 5 / variances[term], room)) > 0.01:
-                frequency = float(
-                    np.average(stretches.frequencies[band], weights=heights[term] + np.finfo(np.float64).tiny)
-                )
-                found.setdefault(term, []).append(Line(fraction=fraction, cycles_per_reading=frequency))
-    return found
+def _drift(sizes: FloatArray, memories: FloatArray, lines: list[Line], holds: float, levels_off: float) -> Drift:
+    """From the wanders' shares of what the lines leave. One with a memory above `levels_off` is still growing."""
+    fractions = sizes / max(sizes.sum(), 1.0) * max(1 - sum(line.fraction for line in lines), 0.0)
+    wanders = [
+        Wander(fraction=fraction, memory_readings=memory, growing=bool(memory == memories.max() > levels_off))
+        for fraction, memory in zip(fractions, memories, strict=True)
+        if fraction > _LEAST_FRACTION
+    ]
+    return Drift(wanders=wanders, lines=lines, holds_readings=holds)
 
 
-def _fit_wanders(curve: FloatArray, floor: float, dof: FloatArray, stretches: Stretches) -> tuple[Wander, ...]:
-    """One memory if that fits a term's variance at each time scale; else several, a factor of four apart.
-
-    `floor` is what other terms add to the error. The data bound a long memory only if there are many bursts.
-    """
-    longest = max(stretches.duration / (3 if len(stretches.rows) >= 4 else 8), 1.0)
-
-    def solve(memories: FloatArray) -> tuple[float, FloatArray]:
-        shapes = stretches.expected_scales(np.append(_WHITE, memories)).T
-        fitted = np.maximum(curve, curve.max() * 1e-4)
-        for _ in range(3):
-            weighted = shapes * dof / (2 * (fitted + floor) ** 2)
-            sizes = non_negative_step(np.zeros(len(shapes)), weighted @ curve, weighted @ shapes.T)
-            fitted = sizes @ shapes + curve.max() * 1e-9
-        ratio = np.maximum((curve + floor) / (fitted + floor), 1e-6)
-        return float(dof @ (ratio - 1 - np.log(ratio))), sizes
-
-    if curve.max() <= 0:
-        return ()
-    singles = np.geomspace(0.3, longest, 2 + int(5 * np.log(longest / 0.3)))[:, None]
-    misfit, sizes, memories = min(((*solve(memory), memory) for memory in singles), key=lambda result: result[0])
-    ladder = longest / 4.0 ** np.arange(1 + int(np.log(2 * longest) / np.log(4)))
-    ladder_misfit, ladder_sizes = solve(ladder)
-    if ladder_misfit + 20 < misfit:
-        sizes, memories = ladder_sizes, ladder
-    fractions = sizes[1:] / sizes.sum() if sizes.any() else sizes[1:]
-    return tuple(Wander(fraction=f, memory_readings=m) for f, m in zip(fractions, memories, strict=True) if f > 1e-3)
+def _within(found: Memories, lines: list[Line], stretches: Stretches) -> tuple[Drift, float]:
+    """The drift, and the share of its variance that the scatter within a burst keeps."""
+    repeats, bursts = stretches.length * stretches.count, len(stretches.rows)
+    hidden = (stretches.mean_correlation(found.memories) * repeats - 1) / (repeats - 1)
+    # The means of a few bursts scatter less about their own mean, and that of one burst not at all. The memory shrinks
+    # with the variance, which leaves the steps from reading to reading as they are.
+    had = 1 - hidden / bursts
+    total = found.white + found.sizes @ had
+    drift = _drift(found.sizes * had / total, found.memories * had, lines, stretches.duration, stretches.duration / 12)
+    return drift, 1 - (1 - sum(line.fraction for line in lines)) * found.sizes @ hidden * (1 - 1 / bursts) / total
 
 
-def _behaviour(
-    fit: Fit, sums: _Sums, stretches: Stretches, wanders: dict[int, tuple[Wander, ...]], lines: dict[int, list[Line]]
-) -> TimeBehaviour:
+def with_returns(behaviour: TimeBehaviour, fit: Fit, returns: Returns) -> TimeBehaviour:
+    """With the drift between the patterns too."""
+    if not returns or behaviour.scales is None:
+        return behaviour
+    scales, length, duration = behaviour.scales, returns.length, returns.duration
+    variances, steady = fit.model.variances, np.maximum(scales.steady, 0.0)
+    hum = np.zeros_like(variances)
+    for term, drift in behaviour.drifts.items():
+        if term in behaviour.wandering:
+            steady[term] *= max(1 - drift.slow_fraction, 0.1)
+        for line in drift.lines:
+            alone = Drift(lines=[line.replace(fraction=1.0)])
+            hum[term] += line.fraction * variances[term] * length * alone.left_in_mean(length)
+    across = returns.curves(steady + hum, behaviour.wandering, scales.hints)
+    drifts, kept, between = dict(behaviour.drifts), behaviour.kept.copy(), {}
+    inside = scales.curves(sorted({*across, *behaviour.wandering})) if across else {}
+    for term, curve in across.items():
+        curve = replace(curve, values=curve.values - hum[term], floors=curve.floors + hum[term])
+        held = np.append(np.zeros_like(inside[term].values), np.ones_like(curve.values))
+        found = fit_memories(inside[term].joined(curve), duration, held)
+        if found is None:
+            continue
+        slow = found.memories > scales.stretches.duration / 3
+        if term in behaviour.wandering and not slow.any():
+            continue
+        # What a slow wander really did can be far from what it does on average. The returns tell which.
+        each = returns.shares @ returns.expected(found.memories) * found.sizes
+        measured = returns.shares @ curve.values - found.white - found.held - each[~slow].sum()
+        in_return, in_recording = (variance_of_mean(found.memories, span) for span in (length, int(duration)))
+        in_burst = 1 - scales.stretches.mean_correlation(found.memories)
+        had = 1 - in_return + (in_return - in_recording) * np.where(slow, measured / (each[slow].sum() or 1.0), 1.0)
+        had = np.maximum(had, in_burst)
+        hidden = float(found.sizes @ (had - in_burst))
+        if not (total := variances[term] + hidden):
+            continue
+        lines = [
+            line.replace(fraction=line.fraction * variances[term] / total) for line in drifts.get(term, Drift()).lines
+        ]
+        rest = total * max(1 - sum(line.fraction for line in lines), _LEAST_FRACTION)
+        drift = _drift(found.sizes * had / rest, found.memories * had, lines, duration, duration / 30)
+        if drift.wanders:
+            error = np.linalg.norm(returns.shares * (curve.values + curve.floors) * np.sqrt(2 / curve.dof)) / length
+            drifts[term], kept[term], between[term] = drift, 1.0, Between(hidden, float(error))
+    for term in drifts.keys() - between.keys():  # the returns show that these have levelled off
+        wanders = [wander.replace(growing=term not in across and wander.growing) for wander in drifts[term].wanders]
+        drifts[term] = drifts[term].replace(wanders=wanders)
+    return replace(behaviour, drifts=drifts, kept=kept, between=between, holds=duration)
+
+
+def _inflation(
+    fit: Fit, sums: Sums, stretches: Stretches, drifts: dict[int, Drift], kept: FloatArray
+) -> tuple[FloatArray, float]:
+    """That of each term, and the largest among the private terms that matter."""
     variances, private = fit.model.variances, len(fit.model.private)
-    repeats = stretches.length * stretches.count
-    drifts, kept = {}, np.ones_like(variances)
-    for term in sorted(wanders.keys() | lines.keys()):
-        rest = max(1 - sum(line.fraction for line in lines.get(term, [])), 0.0)
-        own = [wander.replace(fraction=wander.fraction * rest) for wander in wanders.get(term, ())]
-        drifts[term] = Drift(wanders=tuple(own), lines=tuple(lines.get(term, ())))
     terms = np.array([term for term, drift in drifts.items() for _ in drift.wanders], np.int64)
     if not terms.size:
-        return TimeBehaviour(drifts, kept, np.ones_like(variances), 1.0)
+        return np.ones_like(variances), 1.0
     fractions, memories = np.array([(w.fraction, w.memory_readings) for d in drifts.values() for w in d.wanders]).T
-    np.subtract.at(kept, terms, fractions * (stretches.mean_correlation(memories) * repeats - 1) / (repeats - 1))
     # The variance of a variance grows with the sum of the squared correlations of the series behind it.
     joint = 1 / (1 / memories[:, None] + 1 / memories)
-    overlap = stretches.mean_correlation(joint.ravel()).reshape(joint.shape) * repeats - 1
+    overlap = stretches.mean_correlation(joint.ravel()).reshape(joint.shape) * stretches.length * stretches.count - 1
     seen = sums.information[:, terms] * (variances / kept)[terms] * fractions
     shares = seen / np.maximum(sums.total, seen.sum(axis=1))[:, None]
     inflation = 1 + np.einsum("ja,ab,jb->j", shares, overlap, shares)
     noticeable = variances[:private] * fit.expected.sum(axis=0)[:private] > 0.01 * fit.expected.sum(axis=0) @ variances
     private_drifts = any(term < private for term in terms)
-    return TimeBehaviour(
-        drifts, kept, inflation, float(inflation[:private][noticeable].max(initial=1.0)) if private_drifts else 1.0
-    )
+    return inflation, float(inflation[:private][noticeable].max(initial=1.0)) if private_drifts else 1.0

@@ -42,6 +42,9 @@ class Timing(Settings):
     best_averaging_readings: int
     """Where the Allan deviation is least. If that is the last of `averaged_readings`, longer may be better still."""
     best_averaging_s: float | None = None
+    holds_readings: float | None = None
+    """The duration over which the estimates hold. Slower drift could not be seen."""
+    holds_s: float | None = None
 
 
 class ResponsePoints(Settings):

@@ -1,0 +1,103 @@
+"""A term's variance at each time scale, as white noise plus a few first-order wanders.
+
+One wander with a long memory is a random walk, and several, a like factor apart, are 1/f noise.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwnoise.calibration.fit.likelihood import non_negative_step
+from hwnoise.core.arrays import FloatArray
+
+_WHITE = 1e-2  # a memory this short is white noise
+_SHORTEST, _SINGLES_PER_E_FOLD = 0.3, 5
+_PARAMETER_COST, _HELD_COST = 3.0, 10.0  # in χ²
+_FLICKER_RATIO = 9.0  # closer memories give smoother 1/f noise, but each takes a draw for every simulated value
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Variances at some time scales, in units that make white noise flat."""
+
+    values: FloatArray
+    floors: FloatArray
+    """What other terms add to each value, as far as its error goes."""
+    dof: FloatArray
+    expected: Callable[[FloatArray], FloatArray]
+    """The values (scale, memory) that wanders of unit variance give."""
+
+    def joined(self, other: "Curve") -> "Curve":
+        return Curve(
+            np.append(self.values, other.values),
+            np.append(self.floors, other.floors),
+            np.append(self.dof, other.dof),
+            lambda memories: np.vstack([self.expected(memories), other.expected(memories)]),
+        )
+
+
+@dataclass(frozen=True)
+class Memories:
+    """The white variance, and each wander's variance and memory in readings."""
+
+    white: float
+    sizes: FloatArray
+    memories: FloatArray
+    held: float
+    """The size of the error that is new with each setting."""
+    misfit: float
+
+
+def _solve(curve: Curve, shapes: FloatArray) -> tuple[float, FloatArray]:
+    """The deviance and the sizes of shapes (shape, scale), under the χ² likelihood."""
+    least = np.abs(curve.values).max() * 1e-9
+    fitted = np.maximum(curve.values, 1e5 * least)
+    for _ in range(3):
+        weighted = shapes * curve.dof / (2 * (fitted + curve.floors) ** 2)
+        sizes = non_negative_step(np.zeros(len(shapes)), weighted @ curve.values, weighted @ shapes.T)
+        fitted = sizes @ shapes + least
+    ratio = np.maximum((curve.values + curve.floors) / (fitted + curve.floors), 1e-6)
+    return float(curve.dof @ (ratio - 1 - np.log(ratio))), sizes
+
+
+def _ladder(longest: float, ratio: float) -> FloatArray:
+    return np.asarray(longest / ratio ** np.arange(1 + max(int(np.log(2 * longest) / np.log(ratio)), 0)))
+
+
+def _candidates(longest: float) -> Iterator[tuple[FloatArray, FloatArray]]:
+    """Memories, and the sizes (parameter, memory) that each free parameter gives them."""
+    for memory in np.geomspace(_SHORTEST, longest, 2 + int(_SINGLES_PER_E_FOLD * np.log(longest / _SHORTEST))):
+        yield np.array([memory]), np.ones((1, 1))
+    for ratio, top in ((4.0, 1.0), (9.0, 1.0), (9.0, 3.0), (27.0, 1.0), (27.0, 3.0), (27.0, 9.0)):
+        if len(memories := _ladder(longest / top, ratio)) > 1:
+            yield memories, np.eye(len(memories))
+    if len(memories := _ladder(longest / 2, _FLICKER_RATIO)) > 2:
+        yield memories, np.ones((1, len(memories)))
+
+
+def fit_memories(curve: Curve, longest: float, held: FloatArray | None = None) -> Memories | None:
+    """The fewest wanders that fit, with no memory above `longest`; None if there is no variance.
+
+    `held` is the curve of an error that is new with each setting of the drives. It is no drift, and is left out where
+    it fits clearly better than drift does.
+    """
+    if curve.values.max() <= 0:
+        return None
+    candidates = list(_candidates(longest))
+    expected = curve.expected(np.concatenate([[_WHITE], *(memories for memories, _ in candidates)])).T
+    white, *shapes = np.split(expected, np.cumsum([1, *(len(memories) for memories, _ in candidates[:-1])]))
+    found = []
+    for others in [[]] if held is None else [[], [held]]:
+        for (memories, ties), own in zip(candidates, shapes, strict=True):
+            misfit, sizes = _solve(curve, np.vstack([white, ties @ own, *others]))
+            free = sizes[1 : 1 + len(ties)]
+            # A wander has a size and a memory, but 1/f noise has only its size.
+            parameters = np.count_nonzero(free) * (2 if len(ties) == len(memories) else 1)
+            misfit += _PARAMETER_COST * parameters + _HELD_COST * len(others)
+            slow = free @ ties
+            found.append(Memories(sizes[0], slow[slow > 0], memories[slow > 0], sizes[-1] * len(others), misfit))
+        best = min(found, key=lambda each: each.misfit)
+        if best.misfit < _HELD_COST + 2 * _PARAMETER_COST:
+            break
+    return best
