@@ -13,7 +13,9 @@ from hwnoise.drivers.instruments.red_pitaya import RedPitayaDetector, RedPitayaS
 from hwnoise.drivers.instruments.rigol_ds1000z import RigolDS1000Z
 from hwnoise.drivers.instruments.thorlabs_pm100 import ThorlabsPM100
 from hwnoise.drivers.links import Dialect, Link, LinkError, Links, Port
+from hwnoise.drivers.matrix_bench import MatrixBench
 from hwnoise.drivers.parts import Burst, Detector, Source
+from hwnoise.drivers.regions import find_regions
 from hwnoise.drivers.registry import find_driver
 from hwnoise.drivers.wired import Channels, Scpi, ScpiOutputs, Wired
 
@@ -34,6 +36,7 @@ __all__ = [
     "Link",
     "LinkError",
     "Links",
+    "MatrixBench",
     "Port",
     "QontrolQ8iv",
     "RedPitayaDetector",
@@ -49,4 +52,5 @@ __all__ = [
     "ThorlabsPM100",
     "Wired",
     "find_driver",
+    "find_regions",
 ]

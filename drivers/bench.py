@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
@@ -19,37 +20,82 @@ from hwnoise.drivers import shutdown
 from hwnoise.drivers.links import LinkError, Links
 from hwnoise.drivers.output import Output
 from hwnoise.drivers.parts import Burst, Detector, Part, Source
+from hwnoise.drivers.safe_exit import Connections, make_all_safe
 from hwnoise.drivers.wiring_plan import Targets, WiringPlan
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3
-_FIRST_PATIENCE_S = 1.0
 _T = TypeVar("_T")
 
 
 class Bench:
-    """Drives are the channels of the sources, and channels those of the detectors, both in the order given.
+    """A device made of instruments.
 
-    Entering its `with` block opens the instruments. Leaving it, in whatever way, puts every source at its safe level,
-    last source first. With `one_at_a_time`, each drive is lit alone and the detectors are read for each.
+    Entering its `with` block opens them. Leaving it, in whatever way, puts every source at its safe level: last source
+    first, and then the weights.
+
+    Parameters
+    ----------
+    sources, detectors
+        One or a list of each. Their channels, in the order given, are the bench's drives and channels.
+    weights : Source or list of Source, optional
+        Makes the bench a `MatrixDevice`. Their channels are the cells of the matrix (drive, channel), row by row.
+    signed_weights : bool
+        Whether the weights' limits stand for -1..1, and not for 0..1.
+    plan : Plan, optional
+        What `acquire` measures by default.
+    one_at_a_time : bool
+        Light each drive alone, and read the detectors for each.
+    grid : tuple of int, optional
+        (rows, columns), if the channels are an image.
+    virtual : bool
+        Mark the recordings as not from hardware.
+    links : Links, optional
+        Opens the connections. A test can put its own in.
+
+    Examples
+    --------
+    >>> import numpy as np, hwnoise as hn
+    >>> light, mask = np.zeros(2), np.zeros(2)
+    >>> with hn.Bench(
+    ...     hn.FunctionSource(lambda levels: np.copyto(light, levels), channels=2, limits=(0, 1), safe=0),
+    ...     hn.FunctionDetector(lambda: light @ mask),
+    ...     weights=hn.FunctionSource(lambda levels: np.copyto(mask, levels), channels=2, limits=(0, 1), safe=0),
+    ... ) as bench:
+    ...     bench.program([[0.5], [0.25]])
+    ...     bench.measure([[1.0, 1.0]]).item()
+    0.75
     """
+
+    def __new__(cls, *parts: object, weights: object = None, **settings: object) -> "Bench":
+        from hwnoise.drivers.matrix_bench import MatrixBench
+
+        # Only a bench with weights may have `program`, or every bench would pass for a MatrixDevice.
+        return super().__new__(MatrixBench if cls is Bench and weights is not None else cls)
 
     def __init__(
         self,
         sources: Source | Sequence[Source],
         detectors: Detector | Sequence[Detector],
         *,
+        weights: Source | Sequence[Source] | None = None,
+        signed_weights: bool = False,
         plan: Plan | None = None,
         one_at_a_time: bool = False,
         grid: tuple[int, ...] | None = None,
         virtual: bool = False,
         links: Links | None = None,
     ) -> None:
-        self.sources, self.detectors = _all_of(Source, sources), _all_of(Detector, detectors)
-        self._parts: list[Part] = [*self.sources, *self.detectors]
+        if signed_weights:
+            raise InputError("signed_weights needs weights: the source that sets them")
+        self.sources, self.detectors = all_of(Source, sources), all_of(Detector, detectors)
+        self.weights: tuple[Source, ...] = () if weights is None else all_of(Source, weights)
+        self._parts: list[Part] = [*self.sources, *self.weights, *self.detectors]
+        if len(set(map(id, self._parts))) < len(self._parts):
+            raise InputError("a source or a detector is given twice")
         for index, part in enumerate(self._parts):
             part.check_beside(self._parts[:index] + self._parts[index + 1 :])
-        self.layout = WiringPlan(self.sources, self.detectors, one_at_a_time)
+        self.layout = self._wiring_plan(one_at_a_time)
         self.drives, self.channels = self.layout.drives, self.layout.channels
         self.simultaneous, self.has_dark = self.layout.simultaneous, self.layout.has_dark
         if grid is None and self.detectors[0].width == self.channels:
@@ -59,10 +105,10 @@ class Bench:
         self.plan = plan
         self.before_start: Callable[[Snapshot], None] | None = None
         """Called on opening, while every source is still at its safe level. It may refuse by raising."""
-        self._grid, self._virtual, self._links = grid, virtual, links or Links()
+        self._grid, self._virtual, self._connections = grid, virtual, Connections(links or Links())
+        self._units = list(dict.fromkeys(detector.unit for detector in self.detectors if detector.unit))
         self._lock = threading.RLock()
         self._snapshot: Snapshot | None = None
-        self._connected: set[int] = set()
         self._is_open = self._closing = self._faulted = False
         self._times_s: FloatArray = np.empty(0)
         self._latest_s = -math.inf
@@ -75,7 +121,7 @@ class Bench:
                 self._is_open, self._closing, self._snapshot = True, False, None
                 shutdown.protect(self.close)
                 for part in self._parts:
-                    self._connect(part)
+                    self._connections.connect(part)
                 self._start()
             except BaseException as error:
                 self.close(error)
@@ -122,10 +168,8 @@ class Bench:
             raise DeviceError("the bench is not open: use it in a `with` block")
         return self._snapshot
 
-    def _connect(self, part: Part) -> None:
-        if id(part) not in self._connected:
-            part.connect(self._links)
-            self._connected.add(id(part))
+    def _wiring_plan(self, one_at_a_time: bool) -> WiringPlan:
+        return WiringPlan(self.sources, self.detectors, one_at_a_time, self.weights)
 
     def _start(self) -> None:
         """Sets everything up, from whatever state it is in. A held source comes on last."""
@@ -142,19 +186,22 @@ class Bench:
         self._settle(self.layout.outputs)
         self._faulted = False
 
-    def _keep_snapshot(self) -> None:
+    def _described(self) -> Snapshot:
         instruments = [part.describe() for part in self._parts]
-        units = list(dict.fromkeys(detector.unit for detector in self.detectors if detector.unit))
-        snapshot = Snapshot(
+        return Snapshot(
             kind="bench" if not self.layout.one_at_a_time else "bench, one drive at a time",
-            units=", ".join(units) or None,
-            bandwidth_hz=_common([part.bandwidth_hz or part.own_bandwidth_hz for part in self.detectors]),
-            integration_s=_common([part.integration_s for part in self.detectors]),
+            units=", ".join(self._units) or None,
+            bandwidth_hz=common([part.bandwidth_hz or part.own_bandwidth_hz for part in self.detectors]),
+            integration_s=common([part.integration_s for part in self.detectors]),
             grid=self._grid,
+            drive_bits=common([source.bits for source in self.sources if source.is_driven]),
             virtual=self._virtual or any("VIRTUAL" in (part.identity or "").upper() for part in instruments),
             instruments=instruments,
         )
-        if self._snapshot is None and len(units) > 1:
+
+    def _keep_snapshot(self) -> None:
+        snapshot = self._described()
+        if self._snapshot is None and len(self._units) > 1:
             _log.warning("the detectors read in different units (%s): calibrate each kind alone", snapshot.units)
         if self._snapshot not in (None, snapshot):
             raise DeviceError("after a fault, the instruments did not come back with the same settings")
@@ -212,7 +259,7 @@ class Bench:
         bursts, missing = [], repeats
         while missing:
             self._stop_if_closing()
-            readings, times_s = self._burst(detector, missing)
+            readings, times_s = self._retried(detector, partial(detector.burst, missing))
             if not (0 < len(readings) <= missing and readings.shape[1:] == (detector.width,)):
                 raise DeviceError(f"{detector.label} gave the shape {readings.shape} for ({missing}, {detector.width})")
             if np.isnan(readings).any():
@@ -224,7 +271,7 @@ class Bench:
             missing -= len(readings)
         return Burst(*map(np.concatenate, zip(*bursts, strict=True)))
 
-    def _burst(self, detector: Detector, most: int) -> Burst:
+    def _retried(self, detector: Detector, read: Callable[[], _T]) -> _T:
         """Reading is safe to repeat, so a failed burst is thrown away and taken again."""
         attempt = 1
         while True:
@@ -233,9 +280,9 @@ class Bench:
                     self._confirm_sources()
                     detector.prepare()
                     self._keep_snapshot()
-                burst = detector.burst(most)
+                result = read()
                 detector.check()
-                return burst
+                return result
             except LinkError as error:
                 if attempt == _ATTEMPTS or not detector.can_retry:
                     raise
@@ -244,52 +291,24 @@ class Bench:
 
     def _let_go(self) -> list[str]:
         try:
-            return self._make_safe()
+            return make_all_safe(self.layout.outputs, self._connections)
         finally:
             self._is_open = False
-            for part in [] if self._faulted else self._parts:
+            for part in self._parts:
                 with suppress(Exception):
-                    part.release()
-            self._links.close()
-            self._connected.clear()
-
-    def _make_safe(self) -> list[str]:
-        """Each source gets a short attempt before any gets a second. Returns a line for each that may be live."""
-        with self._links.hurried(_FIRST_PATIENCE_S):
-            failures = self._try_safe(self.layout.outputs[::-1])
-        for _ in range(_ATTEMPTS - 1):
-            again = [output for output in failures if id(output.source) in self._connected]
-            failures = {output: error for output, error in failures.items() if output not in again}
-            failures |= self._try_safe(again)
-        for output in failures:
-            output.make_safe_blind()
-        for output in self.layout.outputs:
-            output.forget()
-        return [
-            f"{output.name} MAY BE LIVE: its safe level could not be confirmed ({error}). Check it by hand."
-            for output, error in failures.items()
-        ]
-
-    def _try_safe(self, outputs: Sequence[Output]) -> dict[Output, BaseException]:
-        failures = {}
-        for output in outputs:
-            try:
-                self._connect(output.source)
-                output.make_safe()
-            except BaseException as error:  # even a user's function that calls sys.exit must not stop the others
-                failures[output] = error
-        return failures
+                    part.abort() if self._faulted else part.release()
+            self._connections.close()
 
     def __repr__(self) -> str:
         return f"Bench({', '.join(part.label for part in self._parts)})"
 
 
-def _all_of(kind: type, given: _T | Sequence[_T]) -> tuple[_T, ...]:
+def all_of(kind: type, given: _T | Sequence[_T]) -> tuple[_T, ...]:
     parts = tuple(given) if isinstance(given, Sequence) else (given,)
     if not parts or not all(isinstance(part, kind) for part in parts):
         raise InputError(f"a bench needs at least one {kind.__name__.lower()}, and got {given!r:.80}")
     return parts
 
 
-def _common(values: Sequence[float | None]) -> float | None:
+def common(values: Sequence[_T | None]) -> _T | None:
     return values[0] if len(set(values)) == 1 else None

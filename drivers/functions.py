@@ -2,19 +2,37 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import PositiveInt, model_validator
+from numpy.typing import ArrayLike, NDArray
+from pydantic import PlainSerializer, PlainValidator, PositiveInt, model_validator
 
 from hwnoise.core.arrays import FloatArray, IntArray, real_array
 from hwnoise.core.errors import DeviceError, InputError
 from hwnoise.core.settings import Positive
-from hwnoise.drivers.parts import Burst, Detector, Part, Source, Span, Text, Wait, mark_overloads, now_s
+from hwnoise.drivers.parts import (
+    LONGEST_BURST_S,
+    Burst,
+    Detector,
+    Part,
+    Source,
+    Span,
+    Text,
+    Wait,
+    mark_overloads,
+    now_s,
+)
+from hwnoise.drivers.regions import Regions
+
+_Regions = Annotated[
+    Regions,
+    PlainValidator(lambda labels: labels if isinstance(labels, Regions) else Regions(labels)),
+    PlainSerializer(lambda regions: regions.summary),
+]
 
 
-class _Functions(Part):
+class Functions(Part):
     driver: ClassVar[str] = "function"
 
     channels: PositiveInt = 1
@@ -37,18 +55,21 @@ class _Functions(Part):
         except Exception as error:
             raise DeviceError(f"{self.label} failed: {type(error).__name__}: {error}") from error
 
-    def copied(self, values: ArrayLike, rows: int = 1) -> FloatArray:
-        """As (rows, channel), in new memory, since a camera may reuse its buffer."""
+    def numbers(self, values: ArrayLike) -> NDArray[Any]:
         try:
-            array = real_array(values, f"what {self.label} read")
+            return real_array(values, f"what {self.label} read")
         except InputError as error:
             raise DeviceError(str(error)) from None
+
+    def copied(self, values: ArrayLike, rows: int = 1) -> FloatArray:
+        """As (rows, channel), in new memory, since a camera may reuse its buffer."""
+        array = self.numbers(values)
         if array.size != rows * self.width or (rows > 1 and len(array) != rows):
             raise DeviceError(f"{self.label} read the shape {array.shape}, not {rows} of {self.width} channels")
         return array.astype(np.float64).reshape(rows, self.width)
 
 
-class FunctionSource(_Functions, Source):
+class FunctionSource(Functions, Source):
     """`write(levels)` sets all channels from an array of shape (channels,). `read()`, if given, returns them.
 
     Without `read`, a level counts as confirmed once `write` has returned.
@@ -84,7 +105,7 @@ class FunctionSource(_Functions, Source):
         self.write_levels(levels, np.arange(self.width))
 
 
-class FunctionDetector(_Functions, Detector):
+class FunctionDetector(Functions, Detector):
     """`read()` returns one new reading of all channels: a number, a list or an image.
 
     With `max_burst`, `read(count)` returns that many, along its first axis.
@@ -93,6 +114,8 @@ class FunctionDetector(_Functions, Detector):
     read: Callable[..., Any]
     grid: tuple[PositiveInt, ...] | None = None
     """An image's (rows, columns). It stands for `channels`."""
+    regions: _Regions | None = None
+    """An image of labels. Each label but 0 is a channel: the sum of its pixels, on which `range` is judged."""
     simultaneous: bool = True
     range: Span | None = None
     """Readings at or beyond its ends are overloads."""
@@ -107,12 +130,16 @@ class FunctionDetector(_Functions, Detector):
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
+        if self.grid and math.prod(self.grid) != self.width:
+            raise InputError(f"grid {self.grid} does not hold the {self.width} regions: leave it out, or give theirs")
         if self.channels not in (1, self.width):
-            raise InputError(f"grid {self.grid} does not hold {self.channels} channels")
+            raise InputError(f"{'regions' if self.regions else 'grid'} has {self.width} channels, not {self.channels}")
         return self
 
     @property
     def width(self) -> int:
+        if self.regions:
+            return self.regions.channels
         return math.prod(self.grid) if self.grid else self.channels
 
     @property
@@ -129,12 +156,21 @@ class FunctionDetector(_Functions, Detector):
 
     def burst(self, most: int) -> Burst:
         if self.max_burst is None:
-            burst = Burst.one_by_one(lambda: self.copied(self.call(self.read))[0], most)
-        else:
-            count, started_s = min(most, self.max_burst), now_s()
-            readings = self.copied(self.call(self.read, count), count)
-            burst = Burst.evenly(readings, started_s, (now_s() - started_s) / count)
-        return burst._replace(readings=mark_overloads(burst.readings, *self.range)) if self.range else burst
+            return Burst.one_by_one(lambda: self._readings(self.call(self.read), 1)[0], most)
+        count, started_s = min(most, self.max_burst), now_s()
+        if reading_s := self.duration_s(1):
+            count = min(count, max(1, int(LONGEST_BURST_S / reading_s)))
+        readings = self._readings(self.call(self.read, count), count)
+        return Burst.evenly(readings, started_s, (now_s() - started_s) / count)
+
+    def _readings(self, values: ArrayLike, count: int) -> FloatArray:
+        if self.regions is None:
+            readings = self.copied(values, count)
+            return mark_overloads(readings, *self.range) if self.range else readings
+        frames, shape = self.numbers(values), self.regions.shape
+        if frames.shape != (count, *shape) and (count, frames.shape) != (1, shape):
+            raise DeviceError(f"{self.label} read the shape {frames.shape}, not {count} of its regions' {shape}")
+        return self.regions.sums(frames.reshape(count, -1), self.range)
 
     def duration_s(self, repeats: int) -> float:
         return repeats * max(self.reading_s, self.exposure_s or 0.0)

@@ -23,9 +23,8 @@ class Output:
         self.source = source
         self.low, self.high = source.bounds()
         self.safe = source.per_channel(source.safe)
-        self.rest = source.per_channel(source.safe if source.hold is None else source.hold)
         self._tolerance = source.level_tolerance
-        self._levels: FloatArray | None = None
+        self.forget()
 
     @property
     def name(self) -> str:
@@ -33,11 +32,18 @@ class Output:
         return f"{self.source.label}, channel {', '.join(names[:16])}{' ...' * (len(names) > 16)}"
 
     def forget(self) -> None:
-        self._levels = None
+        self._levels: FloatArray | None = None
+        self.rest = self.safe if self.source.hold is None else self.source.per_channel(self.source.hold)
+        """Where it goes once the bench is set up, also after a fault."""
 
     def levels_of(self, drive: FloatArray) -> FloatArray:
+        span = self.high - self.low
+        if self.source.bits is not None:
+            steps = 2**self.source.bits - 1
+            # In this order, limits of (0, 255) give exactly whole numbers, which a cast to uint8 cannot spoil.
+            drive, span = np.rint(drive * steps), span / steps
         # The clip only undoes rounding: drives were checked to lie in 0..1.
-        return np.clip(self.low + drive * (self.high - self.low), self.low, self.high)
+        return np.clip(self.low + drive * span, self.low, self.high)
 
     def take_over(self, target: FloatArray, *, stay_off: BoolArray | None = None) -> None:
         """From whatever state the instrument is in, to `target` with the outputs on."""
@@ -75,6 +81,13 @@ class Output:
         for levels in self._path(target):
             self._step(levels)
         return True
+
+    def program(self, target: FloatArray) -> None:
+        """Like `move`, but it writes every channel, and `target` is set again after a fault."""
+        for levels in list(self._path(target))[:-1]:
+            self._step(levels)
+        self._write(target, np.ones(self.source.width, bool))
+        self.rest = target
 
     def confirm(self) -> None:
         """Raise unless the source still has its settings, is on, and is at the levels last written."""

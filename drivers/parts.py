@@ -42,6 +42,8 @@ Span = Annotated[tuple[float, float], AfterValidator(_rising)]
 Levels = Annotated[Floats, BeforeValidator(_unquoted)]
 Wait = Annotated[float, Field(ge=0, le=86_400)]
 ANY_CASE = BeforeValidator(lambda word: word.strip(" ").lower().replace("-", "_") if isinstance(word, str) else word)
+LONGEST_BURST_S = 2.0
+"""For a burst that cannot be interrupted, and so holds back Ctrl-C and the next run."""
 _MAX_RAMP_STEPS = 1_000_000
 _SINGLE_READINGS_PER_CHECK = 200
 
@@ -89,6 +91,9 @@ class Part(Settings):
     def release(self) -> None:
         """Leave the instrument usable by hand."""
 
+    def abort(self) -> None:
+        """In place of `release` after a fault or Ctrl-C: end what it is doing, without waiting for a reply."""
+
     def check_beside(self, others: "list[Part]") -> None:
         """Raise `InputError` if it cannot work on a bench with these."""
 
@@ -112,6 +117,8 @@ class Source(Part):
     hold: Levels | None = None
     scan: Levels | None = None
     """The positions of a switch. The detectors are read at each in turn."""
+    bits: Annotated[int, Field(ge=1, le=32)] | None = None
+    """Its limits hold 2**bits even levels, and each drive is rounded to the nearest."""
     max_step: Levels | None = None
     step_s: Wait = 0.01
     """The pause after each step of a ramp."""
@@ -218,7 +225,9 @@ class Burst(NamedTuple):
     @classmethod
     def one_by_one(cls, read: Callable[[], FloatArray], most: int) -> "Burst":
         """For an instrument with no burst mode."""
-        stamped = [(now_s(), read()) for _ in range(min(most, _SINGLE_READINGS_PER_CHECK))]
+        stamped = [(now_s(), read())]
+        while len(stamped) < min(most, _SINGLE_READINGS_PER_CHECK) and now_s() - stamped[0][0] < LONGEST_BURST_S:
+            stamped.append((now_s(), read()))
         return cls(np.array([reading for _, reading in stamped]), np.array([time_s for time_s, _ in stamped]))
 
 

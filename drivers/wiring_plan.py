@@ -15,10 +15,18 @@ _EXCHANGE_S = 0.005
 
 
 class WiringPlan:
-    def __init__(self, sources: Sequence[Source], detectors: Sequence[Detector], one_at_a_time: bool) -> None:
-        self.outputs = [Output(source) for source in sources]
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        detectors: Sequence[Detector],
+        one_at_a_time: bool,
+        weights: Sequence[Source] = (),
+    ) -> None:
+        self.cells = [Output(source) for source in weights]
+        # The weights come first, so that they are set before the light comes on and kept until it is off.
+        self.outputs = [*self.cells, *map(Output, sources)]
         self.one_at_a_time, self._detectors = one_at_a_time, detectors
-        self._driven = [output for output in self.outputs if output.source.is_driven]
+        self._driven = [output for output in self.outputs[len(weights) :] if output.source.is_driven]
         self._switches = [output for output in self.outputs if output.source.scan is not None]
         if not self._driven:
             raise InputError("a bench needs a source to drive: one with limits, and without hold or scan")
@@ -26,8 +34,7 @@ class WiringPlan:
             raise InputError("a bench can have one source with scan, or one_at_a_time, but no more")
         if one_at_a_time and any(output.source.dark is None for output in self._driven):
             raise InputError("one_at_a_time needs a dark level on every driven source")
-        self._ends = np.cumsum([output.source.width for output in self._driven])
-        self.drives = int(self._ends[-1])
+        self.drives = sum(output.source.width for output in self._driven)
         self._positions = self._switches[0].source.scan if self._switches else None
         turns = self.drives if one_at_a_time else 1 if self._positions is None else len(self._positions)
         self.channels = turns * sum(detector.width for detector in detectors)
@@ -41,8 +48,7 @@ class WiringPlan:
         if pattern is None:
             targets |= dark
         else:
-            shares = np.split(pattern, self._ends[:-1])
-            targets |= {output: output.levels_of(share) for output, share in zip(self._driven, shares, strict=True)}
+            targets |= _levels(self._driven, pattern)
         if self.one_at_a_time:
             for lit in self._driven:
                 for index in range(lit.source.width):
@@ -55,6 +61,9 @@ class WiringPlan:
                 )
         else:
             yield targets
+
+    def weight_levels(self, shares: FloatArray) -> Targets:
+        return _levels(self.cells, shares)
 
     def output_names(self) -> list[str]:
         """One for each column of `schedule`."""
@@ -72,13 +81,15 @@ class WiringPlan:
         total, before = 0.0, {output: output.safe for output in self.outputs}
         for _, levels, repeats in self._steps(plan):
             moved = {o: steps for o in self.outputs if (steps := o.ramp_steps(before[o], levels[o]))}
-            total += sum(
-                n * (_EXCHANGE_S + o.source.step_s * (o.source.max_step is not None)) for o, n in moved.items()
-            )
-            total += max((output.source.settle_s for output in moved), default=0.0)
+            total += self.moving_s(moved)
             total += sum(detector.duration_s(repeats) for detector in self._detectors if repeats)
             before = levels
         return total
+
+    def moving_s(self, steps: dict[Output, int]) -> float:
+        """How long it takes to move these outputs in so many steps each, and to let them settle."""
+        ramps_s = sum(n * (_EXCHANGE_S + o.source.step_s * (o.source.max_step is not None)) for o, n in steps.items())
+        return ramps_s + max((output.source.settle_s for output in steps), default=0.0)
 
     def _steps(self, plan: Plan) -> Iterator[tuple[str, Targets, int]]:
         assert plan.patterns is not None
@@ -95,3 +106,9 @@ class WiringPlan:
                 levels = levels | targets
                 yield name + f", turn {turn}" * (len(turns) > 1), levels, repeats
         yield "safe", {output: output.safe for output in self.outputs}, 0
+
+
+def _levels(outputs: Sequence[Output], shares: FloatArray) -> Targets:
+    """From one share of the limits for each channel of these outputs."""
+    parts = np.split(shares, np.cumsum([output.source.width for output in outputs[:-1]], dtype=int))
+    return {output: output.levels_of(part) for output, part in zip(outputs, parts, strict=True)}

@@ -37,7 +37,11 @@ class VirtualLab:
             if spec.role == "source":
                 outputs = [self._stations[spec.address].instrument.outputs[channel] for channel in spec.channels]
                 group = self._optics.drives if spec.hold is None else self._optics.held
+                if spec.lowest_weight is not None:
+                    group, self._optics.signed_weights = self._optics.weights, spec.lowest_weight < 0
                 group += zip(outputs, spec.spans(), strict=True)
+        if (cells := len(self._optics.weights)) not in (0, len(self._optics.drives) * len(inputs)):
+            raise InputError(f"{cells} weights do not join {len(self._optics.drives)} drives to {len(inputs)} channels")
         self._probe = Emulator(self._optics.channels, self.noise("V"), rng=0) if inputs else None
         self._server = Server(list(self._stations.values()))
         self._ports: dict[Station, int] = {}

@@ -42,13 +42,15 @@ class Optics:
         self.channels = max(channels, 1)
         self.drives: list[tuple[Output, Span]] = []
         self.held: list[tuple[Output, Span]] = []
+        self.weights: list[tuple[Output, Span]] = []
+        self.signed_weights = False
         self._given = noise
 
     def noise(self, unit: str) -> NoiseModel:
         """The model behind readings in this unit."""
         if unit not in FULL_DRIVE_SIGNAL:
             raise InputError(f"unit must be one of {', '.join(FULL_DRIVE_SIGNAL)}, not {unit!r}")
-        full, drives = FULL_DRIVE_SIGNAL[unit], max(len(self.drives), 1)
+        full, drives = FULL_DRIVE_SIGNAL[unit], self.channels if self.weights else max(len(self.drives), 1)
         noise = self._given or NoiseModel(
             additive_uncorrelated=2e-4 * full**2,
             additive_correlated=1e-4 * full**2,
@@ -69,7 +71,17 @@ class Optics:
             return np.full((1, 1), _UNDRIVEN)
         if all(_is_dark(*drive) for drive in self.drives):
             return None
-        return np.array([[min(max((out.level - low) / (high - low), 0.0), 1.0) for out, (low, high, _) in self.drives]])
+        drive = _shares(self.drives)
+        if not self.weights:
+            return drive
+        weights = _shares(self.weights).reshape(drive.size, -1)
+        if self.signed_weights:  # light cannot be negative, so a product of 0 is half of full scale
+            return 0.5 + drive @ (weights - 0.5) / drive.size
+        return drive @ weights / drive.size
+
+
+def _shares(outputs: Sequence[tuple[Output, Span]]) -> FloatArray:
+    return np.clip([[(output.level - low) / (high - low) for output, (low, high, _) in outputs]], 0.0, 1.0)
 
 
 def _is_dark(output: Output, span: Span) -> bool:

@@ -32,6 +32,8 @@ class TwinSpec(Settings):
     """(low, high) in the instrument's unit, or one such pair for each channel."""
     hold: Floats | None = None
     dark: Floats | None = None
+    lowest_weight: Literal[0, -1] | None = None
+    """For a source that sets weights: the one that its low limit stands for. Its high limit stands for 1."""
     model: str | None = None
     """Which of the driver's models the twin is. None: the first."""
     load_ohms: Positive | None = None

@@ -10,7 +10,7 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.core.settings import Positive, Settings
 from hwnoise.drivers import Bench, Detector, Source, find_driver
-from hwnoise.io.atomic import PathLike
+from hwnoise.io.atomic import PathLike, checked_path
 from hwnoise.io.toml_files import Document
 
 Table = dict[str, Any]
@@ -22,6 +22,8 @@ _P = TypeVar("_P", Source, Detector)
 class _Sections(Settings):
     source: _Tables = Field(default_factory=list)
     detector: _Tables = Field(default_factory=list)
+    weights: _Tables = Field(default_factory=list)
+    signed_weights: StrictBool = False
     emulator: Table | None = None
     plan: Table | None = None
     virtual: StrictBool = False
@@ -42,7 +44,7 @@ class BenchFile:
     """A checked bench file. Nothing here touches an instrument."""
 
     def __init__(self, path: PathLike) -> None:
-        self.document = Document(path, "bench file")
+        self.document = Document(checked_path(path), "bench file")
         with self.document.blaming():
             self.sections = _Sections(**self.document.tables)
         with self.document.blaming("plan"):
@@ -53,7 +55,7 @@ class BenchFile:
             self.noise = None if self.emulator.noise is None else NoiseModel(**self.emulator.noise)
 
     def device(self) -> Device:
-        if self.sections.source or self.sections.detector:
+        if self.sections.source or self.sections.detector or self.sections.weights:
             return self.bench()
         if self.sections.emulator is None:
             raise InputError(f"{self.document.path} has no device: add [[source]] and [[detector]], or [emulator]")
@@ -80,6 +82,7 @@ class BenchFile:
     def bench(self) -> Bench:
         sources = self._parts("source", self.sections.source, Source)  # type: ignore[type-abstract]
         detectors = self._parts("detector", self.sections.detector, Detector)  # type: ignore[type-abstract]
+        weights = self._parts("weights", self.sections.weights, Source)  # type: ignore[type-abstract]
         with self.document.blaming():
             for name, parts in (("source", sources), ("detector", detectors)):
                 if not parts:
@@ -87,6 +90,8 @@ class BenchFile:
             return Bench(
                 sources,
                 detectors,
+                weights=weights or None,
+                signed_weights=self.sections.signed_weights,
                 plan=self.plan,
                 one_at_a_time=self.sections.one_at_a_time,
                 grid=self.sections.grid,

@@ -14,6 +14,7 @@ from hwnoise.emulator.virtual import DRIVERS, Twin, TwinSpec, VirtualLab
 from hwnoise.io.atomic import PathLike, write_text
 
 _NOTICE = "# Written by `hwnoise serve`. It works for as long as that command runs.\n"
+_TABLES = ("source", "weights", "detector")
 
 
 class VirtualBench:
@@ -23,7 +24,8 @@ class VirtualBench:
         self._file = BenchFile(path)
         bench = self._file.bench()
         self.parts: list[Wired] = []
-        for role, parts in (("source", bench.sources), ("detector", bench.detectors)):
+        self._weights = bench.weights
+        for role, parts in zip(_TABLES, (bench.sources, bench.weights, bench.detectors), strict=True):
             for index, part in enumerate(parts):
                 with self._file.document.blaming(role, index):
                     # Left as it is, its table would send the virtual bench to a real instrument.
@@ -68,8 +70,9 @@ class VirtualBench:
             raise FileError(f"{path} exists, and is not a virtual bench file: choose another name")
         sections, addresses = self._file.sections, map(self.address, self.parts)
         tables = self._file.document.tables | {"virtual": True}
-        for role, given in (("source", sections.source), ("detector", sections.detector)):
-            tables[role] = [table | {"address": next(addresses)} for table in given]
+        for role in _TABLES:
+            if given := getattr(sections, role):
+                tables[role] = [table | {"address": next(addresses)} for table in given]
         terminals = "".join(f"# The twin of {name} is also at {pty}\n" for name, pty in self.terminals.items())
         write_text(path, _NOTICE + terminals + tomlkit.dumps(tables))
 
@@ -86,5 +89,6 @@ class VirtualBench:
             limits=np.stack(part.bounds(), axis=1),
             hold=part.hold if part.scan is None else part.scan[0],
             dark=part.dark,
+            lowest_weight=-int(self._file.sections.signed_weights) if part in self._weights else None,
             load_ohms=part.load if isinstance(part, Keysight33500) and part.load != "high_z" else None,
         )

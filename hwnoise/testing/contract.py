@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.device import Device, Snapshot, Timed
+from hwnoise.core.device import Device, MatrixDevice, Snapshot, Timed
 from hwnoise.core.errors import DeviceError, HwnoiseError
 
 
@@ -86,3 +86,48 @@ class DeviceContract:
         times = device.reading_times_s() if isinstance(device, Timed) else np.empty(0)
         assert times.shape in ((0,), (3 * len(drive),))
         assert np.all(np.diff(times.reshape(-1, 3)) >= 0)
+
+
+class MatrixDeviceContract(DeviceContract):
+    """The same for a device that multiplies, with checks of `program`. The fixture `weights` is what they write."""
+
+    @pytest.fixture
+    def weights(self, device: MatrixDevice) -> FloatArray:
+        return np.full((device.drives, device.channels), 0.9)
+
+    @pytest.fixture(autouse=True)
+    def _programmed(self, device: MatrixDevice, weights: FloatArray) -> None:
+        device.program(weights)
+
+    def test_is_a_matrix_device(self, device: MatrixDevice) -> None:
+        assert isinstance(device, MatrixDevice)
+        assert isinstance(device.signed_weights, bool)
+
+    def test_programming_changes_neither_its_input_nor_the_snapshot(
+        self, device: MatrixDevice, weights: FloatArray
+    ) -> None:
+        before, halved = device.snapshot(), weights / 2
+        device.program(halved)
+        np.testing.assert_array_equal(halved, weights / 2)
+        assert device.snapshot() == before
+
+    @pytest.mark.parametrize("value", [-0.01, 1.01, np.nan, np.inf])
+    def test_bad_weights_write_nothing(
+        self, device: MatrixDevice, drive: FloatArray, weights: FloatArray, value: float
+    ) -> None:
+        def mean_readings() -> FloatArray:
+            return np.asarray(device.measure(drive, repeats=20).mean(axis=1))
+
+        device.program(weights / 4)
+        if_written = mean_readings()
+        device.program(weights)
+        before, bad = mean_readings(), weights / 4
+        bad[-1, -1] = value - (device.signed_weights and value < 0)
+        with pytest.raises(HwnoiseError):
+            device.program(bad)
+        assert np.linalg.norm(mean_readings() - before) < np.linalg.norm(if_written - before) / 2
+
+    def test_wrong_shapes_of_weights_are_refused(self, device: MatrixDevice, weights: FloatArray) -> None:
+        for bad in (weights.ravel(), weights[None], np.vstack([weights, weights]), np.hstack([weights, weights])):
+            with pytest.raises(HwnoiseError):
+                device.program(bad)
