@@ -1,0 +1,1 @@
+"""Measured matrix products, and the model of them that a calibration holds."""
