@@ -2,7 +2,7 @@
 
     python -m validation.prediction [--mnist FOLDER] [variance] [accuracy]
 
-`variance` compares with the closed form, and through max pooling with plain numpy. `accuracy` compares with `simulate`.
+`variance` compares with the closed form, and through max pooling with plain numpy. So does `accuracy`.
 The defaults are small. docs/networks.md gives the options of the long run.
 """
 
@@ -10,7 +10,7 @@ import argparse
 import itertools
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 import hwnoise as hn
 from hwnoise.io.mnist import load_mnist, mnist_sample
@@ -101,20 +101,58 @@ def variance_tables(trained, images, options):
     print_table(("Max pooling", "D", "Method", "Median error, %", "Worst, %", "Reference's standard error, %"), rows)
 
 
+def layer_by_hand(layer, x):
+    """No hwnoise code: only the layer's weights."""
+    match type(layer).__name__:
+        case "Dense":
+            return x @ layer.w + layer.b
+        case "Conv2d":
+            windows = np.lib.stride_tricks.sliding_window_view(x, layer.w.shape[2:], axis=(2, 3))
+            return np.einsum("ncyxij,fcij->nfyx", windows, layer.w, optimize=True) + layer.b[:, None, None]
+        case "MaxPool" | "MeanPool":
+            corners = [x[..., row::2, column::2] for row in (0, 1) for column in (0, 1)]
+            return sum(corners) / 4 if layer.affine else np.maximum.reduce(corners)
+        case "Flatten":
+            return x.reshape(len(x), -1)
+    return {"Sigmoid": expit, "ReLU": lambda x: np.maximum(x, 0)}[type(layer).__name__](x)
+
+
+def accuracy_by_hand(net, images, labels, noise, repeats, rng):
+    """The papers' formula with all four of its draws, in plain numpy; and the standard error."""
+    own_offset, offset, own_gain, gain = (float(np.sqrt(2 * getattr(noise, term))) for term in FOUR)
+
+    def draw(deviation, shape):
+        return deviation * rng.standard_normal(shape, np.float32) if deviation else 0.0
+
+    right, first = [], min(net.analog)
+    for image, label in zip(
+        *(np.array_split(each, -(-len(labels) * repeats // 200)) for each in (images, labels)), strict=True
+    ):
+        x = image
+        for index, layer in enumerate(net.layers):
+            if isinstance(layer, hn.Analog):
+                x = np.repeat(x, repeats, axis=0) if index == first else x
+                shared = (len(x),) + (1,) * (x.ndim - 1)
+                x = x * (1 + draw(gain, shared)) * (1 + draw(own_gain, x.shape))
+                x = x + draw(offset, shared) + draw(own_offset, x.shape)
+            else:
+                x = layer_by_hand(layer, x)
+        right.append((x.argmax(axis=1).reshape(-1, repeats) == label[:, None]).mean(axis=1))
+    right = np.concatenate(right)
+    return right.mean(), np.sqrt(np.mean(right * (1 - right)) / (repeats - 1) / len(right))
+
+
 def accuracy_table(trained, images, labels, repeats):
-    rows = []
+    rows, rng = [], np.random.default_rng(0)
     for name in networks():
-        misses, methods = {}, []
-        for kind, intensity in itertools.product(KINDS, (0.001, 0.01, 0.1, 0.5)):
-            job = trained(name), images, noise_model(KINDS[kind], intensity)
-            predicted, simulated = hn.predict(*job), hn.simulate(*job, repeats, rng=0)
-            misses[f"{kind}, {intensity}"] = abs(predicted.accuracy(labels).value - simulated.accuracy(labels).value)
-            methods.append(predicted.method)
-        worst = max(misses, key=misses.get)
-        counts = ", ".join(f"{methods.count(method)} {method}" for method in sorted(set(methods)))
-        clean = np.mean(trained(name)(images).argmax(axis=1) == labels)
-        rows.append((name, 100 * clean, 100 * misses[worst], worst, counts))
-    print_table(("Network", "Clean accuracy, %", "Worst miss, points", "At", "Methods"), rows)
+        found = []
+        for kind, intensity in itertools.product(KINDS, (0.01, 0.3)):
+            net, noise = trained(name), noise_model(KINDS[kind], intensity)
+            truth, error = accuracy_by_hand(net, images, labels, noise, repeats, rng)
+            found.append((100 * abs(hn.predict(net, images, noise).accuracy(labels).value - truth), 100 * error))
+        misses, errors = np.transpose(found)
+        rows.append((name, float(np.median(misses)), misses.max(), errors.max()))
+    print_table(("Network", "Median miss, points", "Worst miss", "Reference's largest standard error"), rows)
 
 
 def main():

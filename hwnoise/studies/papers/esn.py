@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 
 from hwnoise.core.arrays import FloatArray
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.models.reservoir import EchoStateNetwork, Score, mackey_glass
 from hwnoise.report.page import PageTable, Plot, Section
-from hwnoise.studies.papers.training import PAPER
+from hwnoise.studies.papers.training import PAPER, physical_device
 from hwnoise.studies.points import KINDS, Point
 from hwnoise.studies.study import Findings, Setup
 from hwnoise.studies.wording import spoken
@@ -94,12 +95,26 @@ def study(setup: Setup) -> Findings:
             for at in results["intensity"].values.tolist()
         ],
     }
+    section, numbers["physical"] = _physical(setup, series, seeds)
+    sections.append(section)
     if setup.calibration is not None:
         on_device = setup.sweep(task, noise=setup.calibration, seeds=seeds)
         table = PageTable("RMSE, with -1..1 on the device's span.", _HEADER, [list(map(_cell, _scores(on_device)))])
         sections.insert(1, Section("Under your calibration", [table]))
         numbers["calibration"] = _plain(on_device)
     return Findings("Noise in an echo state network", sections, numbers)
+
+
+def _physical(setup: Setup, series: FloatArray, seeds: int) -> tuple[Section, Any]:
+    (noise, name), reservoirs = physical_device(setup), {}
+    for seed in range(setup.seed, setup.seed + seeds):
+        fresh = EchoStateNetwork(_NEURONS // 4, activation=Physical(), rng=seed).on(noise)
+        reservoirs[seed] = fresh, fresh.fit(*_training_part(series))
+    found = setup.sweep(_Task(series, reservoirs), noise=noise, seeds=seeds)
+    text = f"{_NEURONS // 4} neurons with random input weights, and with {name} in place of tanh."
+    return Section("Physical neurons", [text, PageTable("RMSE.", _HEADER, [list(map(_cell, _scores(found)))])]), _plain(
+        found
+    )
 
 
 def _scores(found: xr.Dataset) -> list[Score]:

@@ -1,14 +1,16 @@
 """Does a feed-forward network that is trained with its noise stand that noise better?"""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from hwnoise.core import Calibration, NoiseModel
+from hwnoise.core import Calibration, MachZehnder, NoiseModel
+from hwnoise.core.calibration import noise_of
 from hwnoise.io.mnist import Mnist
-from hwnoise.networks import Analog, Network, Sigmoid, place, random_dense, simulate, train
+from hwnoise.networks import Analog, Network, Physical, Sigmoid, place, random_dense, simulate, train
 from hwnoise.networks.training.trainer import Epoch
 from hwnoise.report.page import PageTable, Plot, Section
 from hwnoise.studies.points import KINDS, Point, with_intensity
@@ -23,6 +25,10 @@ _TRAINED_AT = (0.0, 0.01, 0.1, 0.5)
 _TESTED_AT = (0.0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _IN_TABLE = (0.0, 0.1, 0.5)
 _REPEATS = 20
+MODULATORS = NoiseModel(
+    response=MachZehnder(half_wave_drive=0.8), additive_uncorrelated=1e-4, multiplicative_correlated=1e-3
+)
+"""The physical neurons of a study that has no calibration."""
 # For the network trained at D = 0.5: its accuracy at that D, and with less noise.
 _PAPER_ACCURACY = {"additive_uncorrelated": (0.35, 0.60), "multiplicative_uncorrelated": (0.65, 0.80)}
 _PAPER_VERDICT = dict(zip(KINDS, ("helps", "helps", "makes immune", "no gain"), strict=True))
@@ -56,6 +62,8 @@ def study(setup: Setup) -> Findings:
             for tested in _TESTED_AT
         ]
     }
+    section, numbers["physical"] = _physical(setup, digits, seeds)
+    sections.append(section)
     if setup.calibration is not None:
         section, numbers["calibration"] = _calibrated(setup, setup.calibration, digits, seeds)
         sections.insert(1, section)
@@ -156,11 +164,37 @@ def _on_device(digits: Mnist, noise: NoiseModel | Calibration, point: Point) -> 
 
 
 def _calibrated(setup: Setup, noise: NoiseModel | Calibration, digits: Mnist, seeds: int) -> tuple[Section, Any]:
+    table, numbers = _both_ways(setup, functools.partial(_on_device, digits, noise), seeds)
+    return Section("Under your calibration", [table]), numbers
+
+
+def _both_ways(setup: Setup, job: Callable[[Point], list[float]], seeds: int) -> tuple[PageTable, Any]:
     ways = ["without_noise", "with_noise"]
-    found = setup.sweep(functools.partial(_on_device, digits, noise), axes={"trained": ways}, seeds=seeds)["value"]
+    found = setup.sweep(job, axes={"trained": ways}, seeds=seeds)["value"]
     rows = [[spoken(way), *map(percent, found.sel(trained=way).values.T)] for way in ways]
     table = PageTable(
         "Test accuracy in percent.", ["Trained", "Tested without noise", "Tested on the device's noise"], rows
     )
     numbers = {f"trained_{way}": listed(found.sel(trained=way)[:, 1]) for way in ways}
-    return Section("Under your calibration", [table]), numbers
+    return table, numbers
+
+
+def physical_device(setup: Setup) -> tuple[NoiseModel, str]:
+    """The model whose response is taken as the activation, and its description."""
+    if setup.calibration is not None and (noise := noise_of(setup.calibration)).span:
+        return noise, "your device's own curves"
+    return MODULATORS, "a sin² modulator with D_A^U = 0.0001 and D_M^C = 0.001"
+
+
+def _with_physical_neurons(digits: Mnist, noise: NoiseModel, point: Point) -> list[float]:
+    rng = np.random.default_rng(point["seed"])
+    net = Network([random_dense(784, 20, rng=rng), Physical(range=(-4, 4)), random_dense(20, 10, rng=rng)])
+    models = {"without_noise": noise.scaled(0.0), "with_noise": noise}
+    net = train(net, digits.train_images, digits.train_labels, models[point["trained"]], rng=rng, progress=False)
+    return [_accuracy(net, digits, model, point) for model in models.values()]
+
+
+def _physical(setup: Setup, digits: Mnist, seeds: int) -> tuple[Section, Any]:
+    noise, name = physical_device(setup)
+    table, numbers = _both_ways(setup, functools.partial(_with_physical_neurons, digits, noise), seeds)
+    return Section("Physical neurons", [f"The same network, with {name} in place of the sigmoids.", table]), numbers
