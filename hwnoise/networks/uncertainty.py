@@ -9,11 +9,9 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration, Hardware, Model, model_of
-from hwnoise.core.noise.drift import Drift
 from hwnoise.core.noise.model import NoiseModel
+from hwnoise.networks.between_runs import run_axes
 
-_LAGS = 200
-_LEAST_SPREAD = 0.05  # of a term's variance
 Value = TypeVar("Value")
 Models = Mapping[str, Any]
 """A `NoiseModel` or a `MatrixModel` for each site's name."""
@@ -41,8 +39,8 @@ class Variants:
             (calibration, ends) for calibration in calibrations for ends in calibration.error_axes()
         ]
         for each in {id(each): each for each in hardware.values()}.values() if self._run_readings else ():
-            if isinstance(model := model_of(each), NoiseModel) and (luck := between_runs(model, self._run_readings)):
-                axes.append((each, luck))
+            if isinstance(model := model_of(each), NoiseModel):
+                axes += [(each, ends) for ends in run_axes(model, self._run_readings)]
 
         def case(number: int) -> Case[Models]:
             def extreme(model: Model) -> Model:
@@ -65,36 +63,6 @@ class Variants:
 
     def measured(self, measure: Callable[[Models], Value]) -> list[Case[Value]]:
         return [Case(measure(case.centre), [list(map(measure, ends)) for ends in case.axes]) for case in self.cases]
-
-
-def between_runs(noise: NoiseModel, readings: int) -> tuple[NoiseModel, NoiseModel] | None:
-    """The models that a lucky and an unlucky run of this length meet, 95% apart. None if runs hardly differ.
-
-    A run sees few swings of a slow drift, so the variance that it meets is a chi-square of few degrees of freedom.
-    A drift that was still growing when it was measured may have grown further.
-    """
-    from scipy.special import chdtri
-
-    lags = np.unique(np.geomspace(1, max(readings, 2), _LAGS).round())
-    lucky, unlucky = ({term.name: 1.0 for term in noise.terms} for _ in range(2))
-    drifts = {term.name: term.drift for term in noise.terms}
-    for term in noise.terms:
-        if term.drift is None or not term.drift.wanders:
-            continue
-        growth, drifts[term.name] = term.drift.lasting(readings)
-        for factors, factor, drift, tail in (
-            (lucky, 1.0, term.drift, 0.975),
-            (unlucky, growth, drifts[term.name], 0.025),
-        ):
-            assert drift is not None
-            slow = Drift(wanders=drift.wanders)
-            # Satterthwaite's rule, from the mean squared correlation over all pairs of readings.
-            squared = 2 * np.trapezoid((1 - lags / lags[-1]) * slow.correlation(lags) ** 2, lags) / lags[-1]
-            freedom = max(slow.slow_fraction**2 / max(squared, 1e-12), 1.0) * term.sources(noise.width or 1)
-            factors[term.name] = factor * (1 + slow.slow_fraction * (float(chdtri(freedom, tail)) / freedom - 1))
-    if all(unlucky[name] - lucky[name] < _LEAST_SPREAD for name in lucky):
-        return None
-    return noise.scaled(lucky), noise.scaled(unlucky, drifts)
 
 
 def reach(

@@ -63,7 +63,7 @@ def test_an_imported_network_keeps_its_names(tmp_path):
 @pytest.mark.parametrize("deviation", [0.003, 0.01, 0.03])
 def test_the_default_range_errs_about_least(deviation):
     x, noise = (
-        np.random.default_rng(0).lognormal(size=(3000, 50)),
+        np.random.default_rng(0).lognormal(size=(300, 500)),
         hn.NoiseModel(additive_uncorrelated=deviation**2 / 2, span=(0, 1)),
     )
 

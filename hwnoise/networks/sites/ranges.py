@@ -14,7 +14,7 @@ _LEVELS, _BINS, _CANDIDATES = 9, 256, 49
 _NARROWEST = 1e-3  # of the range from the minimum to the maximum
 _LEAST_GAIN = 0.9  # clipping errs the same way in every shot and neuron, and so does more harm than its square says
 _MOST_CLIPPED = 0.01  # of the values. Clipping more can lower the squared error, but only by discarding the signal
-_USUAL_SHARE = 0.9  # samples up to this quantile of brightness count in full
+_BRIGHT, _USUAL_SHARE = 2.0, 0.9  # a sample counts in full up to twice the norm that nine in ten stay under
 
 
 def checked_ranges(ranges: str) -> Ranges:
@@ -24,10 +24,11 @@ def checked_ranges(ranges: str) -> Ranges:
 
 
 class Seen(NamedTuple):
-    """What a batch of samples put through a site: each one's lowest and highest value, and a few of the others."""
+    """What a batch of samples put through a site: each one's extremes, a few of its other values, and its norm."""
 
     ends: FloatArray
     some: FloatArray
+    norms: FloatArray
     values_per_sample: int
 
     @classmethod
@@ -37,7 +38,12 @@ class Seen(NamedTuple):
         # Steps of the golden ratio meet every neuron, and follow no row or column of an image.
         places = (np.arange(len(rows) * count) * 0.6180339887 % 1 * size).astype(np.int64).reshape(-1, count)
         some = rows if count == size else np.take_along_axis(rows, places, axis=1)
-        return cls(np.column_stack([rows.min(axis=1), rows.max(axis=1)]), np.array(some), size)
+        return cls(
+            np.column_stack([rows.min(axis=1), rows.max(axis=1)]),
+            np.array(some),
+            np.sqrt(np.einsum("ij,ij->i", rows, rows)),
+            size,
+        )
 
 
 def range_of(seen: list[Seen], model: NoiseModel | None, shots: int = 1) -> tuple[float, float]:
@@ -45,12 +51,11 @@ def range_of(seen: list[Seen], model: NoiseModel | None, shots: int = 1) -> tupl
 
     A sample that is far brighter than the others counts by its relative error, so that it cannot set their range.
     """
-    ends, some = (np.concatenate([part[index] for part in seen]) for index in (0, 1))  # type: ignore[misc]
-    if model is None or not np.isfinite(ends).all():
+    ends, some, norms = (np.concatenate([part[index] for part in seen]) for index in range(3))  # type: ignore[misc]
+    if model is None or not np.isfinite(norms).all():
         return _whole(ends)
-    peaks = np.abs(ends).max(axis=1, keepdims=True).astype(np.float64)
-    usual = np.quantile(peaks, _USUAL_SHARE) or 1.0
-    weight, each = (usual / np.maximum(peaks, usual)) ** 2, seen[0].values_per_sample / some.shape[1]
+    usual = _BRIGHT * float(np.quantile(norms, _USUAL_SHARE)) or 1.0
+    weight, each = (usual / np.maximum(norms[:, None], usual)) ** 2, seen[0].values_per_sample / some.shape[1]
     beyond = (ends < some.min()) | (ends > some.max())  # the rest are among those that `some` stands for
     weights = weight * np.hstack([np.full(some.shape, each), beyond])
     return least_error_range(np.hstack([some, ends]).ravel(), model, weights.ravel(), shots)
