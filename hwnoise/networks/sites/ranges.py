@@ -49,13 +49,13 @@ class Seen(NamedTuple):
 def range_of(seen: list[Seen], model: NoiseModel | None, shots: int = 1) -> tuple[float, float]:
     """The range that errs least on `model`; or without one, from the minimum to the maximum.
 
-    A sample that is far brighter than the others counts by its relative error, so that it cannot set their range.
+    A sample that is far brighter than the others counts the less the brighter it is, so it cannot set their range.
     """
     ends, some, norms = (np.concatenate([part[index] for part in seen]) for index in range(3))  # type: ignore[misc]
     if model is None or not np.isfinite(norms).all():
         return _whole(ends)
     usual = _BRIGHT * float(np.quantile(norms, _USUAL_SHARE)) or 1.0
-    weight, each = (usual / np.maximum(norms[:, None], usual)) ** 2, seen[0].values_per_sample / some.shape[1]
+    weight, each = (usual / np.maximum(norms[:, None], usual)) ** 4, seen[0].values_per_sample / some.shape[1]
     beyond = (ends < some.min()) | (ends > some.max())  # the rest are among those that `some` stands for
     weights = weight * np.hstack([np.full(some.shape, each), beyond])
     return least_error_range(np.hstack([some, ends]).ravel(), model, weights.ravel(), shots)
