@@ -10,13 +10,13 @@ from hwnoise.core.arrays import FloatArray, IntArray
 @njit(cache=True, nogil=True, fastmath={"reassoc", "nsz", "contract"}, error_model="numpy")
 def convert_inputs(
     rows: FloatArray,
-    factors: FloatArray,
+    factor: np.floating,
     converter: FloatArray,
     edges: IntArray,
     out: FloatArray,
     norms_out: FloatArray,
 ) -> int:
-    """Each row times its factor, clipped and rounded. `converter` is (low, high, steps to 1 or 0, lowest unclipped).
+    """The rows times `factor`, clipped and rounded. `converter` is (low, high, steps to 1 or 0, lowest unclipped).
 
     `norms_out` (tile, row) gets the sums of squares between the `edges`. Returns how many values were clipped.
     """
@@ -24,7 +24,7 @@ def convert_inputs(
     kind, clipped = out.dtype.type, 0
     step, most = kind(1) / max(steps, kind(1)), high * kind(1.00001)
     for row in range(len(rows)):
-        source, target, factor = rows[row], out[row], factors[row]
+        source, target = rows[row], out[row]
         for tile in range(len(edges) - 1):
             norm, count = kind(0), int32(0)
             for j in range(uint64(edges[tile]), uint64(edges[tile + 1])):

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.blocks import map_blocks
+from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.emulator.sampling.streams import normals
 from hwnoise.networks.execute import execute
 from hwnoise.networks.network import Network, network_of, widest
 from hwnoise.networks.sites.analog_step import AnalogStep
 from hwnoise.networks.sites.placement import placed
+from hwnoise.networks.sites.ranges import Ranges, checked_ranges
 from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
 
 SAME_DRAWS = 0x9E3779B9
@@ -23,11 +25,22 @@ SAME_DRAWS = 0x9E3779B9
 
 
 def scenario_of(
-    net: Network, x: ArrayLike, noise: Noise | None, analog: Picks = None, key: int = SAME_DRAWS
+    net: Network,
+    x: ArrayLike,
+    noise: Noise | None,
+    analog: Picks = None,
+    key: int = SAME_DRAWS,
+    ranges: str | None = None,
 ) -> "Scenario":
     """Checked and placed."""
-    inputs = network_of(net).checked_inputs(x)
-    return Scenario(placed(select(net, noise, analog), inputs), inputs, key)
+    inputs, selection = network_of(net).checked_inputs(x), select(net, noise, analog)
+    if selection.products:
+        raise InputError("this takes a NoiseModel, and not the model of a device that multiplies")
+    return Scenario(placed(selection, inputs, ranges_or_default(ranges)), inputs, key)
+
+
+def ranges_or_default(ranges: str | None) -> Ranges:
+    return checked_ranges(ranges or "least_error")
 
 
 class Scenario:
@@ -112,12 +125,10 @@ class Scenario:
         visible = []
 
         def stir(index: int, both: FloatArray) -> FloatArray:
+            both = self.net.layers[index].forward(both)
             step, (clean, stirred) = self.steps[index], both.reshape(2, len(few), -1)
-            dark = 0.0 if step.noise.dark_offset is None else np.abs(step.noise.dark_offset).max()
-            largest = np.abs(clean).max() + abs(step.placement.shift) + dark / abs(step.placement.scale)
             deviation = step.moments.deviation(clean) + step.adc_step
-            in_range = 1e-15 < abs(step.placement.scale) < 1e15
-            visible.append(in_range and max(1e-4 * largest, 1e-12) < deviation.max() < 1e12)
+            visible.append(step.shows_in_float32(clean, deviation))
             return np.concatenate([clean, stirred + deviation * normals(0, 0, 0, *clean.shape)]).reshape(both.shape)
 
         with np.errstate(over="ignore", invalid="ignore"):

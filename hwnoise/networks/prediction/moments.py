@@ -65,6 +65,8 @@ def stages(scenario: Scenario, start: int, *, independent: bool) -> list[Stage]:
         elif index in scenario.sites or not isinstance(layer, Flatten | Analog):
             found, activations, independent = found + activations, [], False
             if index in scenario.steps:
+                if scenario.steps[index].physical:
+                    raise OutOfReachError("a Physical layer takes noisy inputs")
                 require_narrow(scenario, stop)
                 found += [through_analog(scenario.steps[index]), *through_detector(scenario.steps[index])]
             elif layer.affine:

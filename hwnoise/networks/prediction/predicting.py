@@ -1,8 +1,9 @@
 """`predict`: a closed form where there is one, and else moments or sampling, whichever costs less."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +12,13 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.networks.network import Network
+from hwnoise.networks.modules import for_modules, is_module
+from hwnoise.networks.network import Network, network_of
 from hwnoise.networks.outputs import Distribution, Outputs, Reruns, Votes, checked_error
 from hwnoise.networks.prediction.moments import OutOfReachError
 from hwnoise.networks.prediction.propagation import Propagation, propagation
+from hwnoise.networks.products.predicting import ProductPrediction
+from hwnoise.networks.products.scenario import product_scenario_of, takes_products
 from hwnoise.networks.scenario import Scenario, scenario_of
 from hwnoise.networks.simulation.simulating import Sampling, affordable_shots, sampled_reruns
 from hwnoise.networks.simulation.tally import Tally
@@ -31,23 +35,60 @@ _TOLERANCE = 0.02
 
 
 def predict(
-    net: Network,
-    x: ArrayLike,
+    net: "Network | Any",
+    x: "ArrayLike | Any",
     noise: Noise | None = None,
     *,
     analog: Picks = None,
+    age_s: float | None = None,
+    ranges: str | None = None,
+    metric: Callable[..., Any] | None = None,
     standard_error: float | None = None,
     fallback: bool = True,
     progress: bool | None = None,
 ) -> Outputs:
     """The mean, variance and accuracy of the noisy network's outputs. Each is worked out when it is first asked for.
 
-    The accuracy is sampled until its `standard_error` is reached: by default 0.0007, or 0.0015 on a costly network.
     The result's `method` says how mean and variance were found. An approximation whose error is not known to be small
     is first checked against sampling, on a few samples. If it misses by over 2%, or would cost more than sampling, all
-    samples are simulated. `fallback=False` returns the approximation, however poor or slow it is.
+    samples are simulated.
+
+    Parameters
+    ----------
+    net, x
+        A `Network` or a PyTorch module, and its samples along the first axis.
+    noise
+        A `NoiseModel`, a `MatrixModel` or a calibration; or a dictionary of them, by site.
+    analog
+        The sites, by name, glob, class or index. By default a `NoiseModel` acts at each `Analog` and `Physical`
+        layer, and a `MatrixModel` at each `Dense` and `Conv2d`.
+    age_s
+        The time since the weights were written, in place of the `MatrixModel`'s own.
+    ranges
+        "least_error", the default, or "min_max"; for products and PyTorch modules also "per_sample".
+    metric
+        For a PyTorch module, what its outputs are scored by.
+    standard_error
+        The accuracy is sampled until it is this precise: by default 0.0007, or 0.0015 on a costly network.
+    fallback
+        False returns the approximation, however poor or slow it is.
+    progress
+        Whether to show a bar. By default long jobs do.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.predict(hn.Network([hn.Dense([[2.0]])]), [[3.0]], hn.MatrixModel(read_sd=0.1)).variance.round(2)
+    array([[0.36]])
     """
-    scenario = scenario_of(net, x, noise, analog)
+    if is_module(net):
+        options = {"analog": analog, "age_s": age_s, "ranges": ranges, "metric": metric}
+        return for_modules().predict(net, x, noise, standard_error=standard_error, progress=progress, **options)  # type: ignore[no-any-return]
+    if takes_products(noise, analog, metric, age_s=age_s):
+        own = network_of(net).checked_inputs(x).copy()
+        products = product_scenario_of(net, own, noise, analog, ranges=ranges, age_s=age_s)
+        return ProductPrediction(products, standard_error, fallback=fallback, progress=progress)
+    scenario = scenario_of(net, x, noise, analog, ranges=ranges)
     job = scenario.shortened() if fallback else scenario
     # The work is done later, and must not see what the caller does to x meanwhile.
     job = job.on(job.inputs.copy()) if np.may_share_memory(job.inputs, scenario.inputs) else job

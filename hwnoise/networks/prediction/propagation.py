@@ -150,7 +150,8 @@ class Conditional(Propagation):
     def supports(step: AnalogStep) -> bool:
         correlating = {type(term) for term in step.moments.terms if step.moments.correlates(term)}
         integrated = {SharedGain, SharedOffset} if step.placement.tiles == 1 else set()
-        return correlating <= integrated and step.noise.is_made_of(*FIVE_TERMS, *INVERTIBLE, Clip, Digitize)
+        plain = step.noise.is_made_of(*FIVE_TERMS, *INVERTIBLE, Clip, Digitize)
+        return correlating <= integrated and plain and step.placement.is_even
 
     def __init__(self, scenario: Scenario, *, clips: bool) -> None:
         super().__init__(scenario)

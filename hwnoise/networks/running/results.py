@@ -97,7 +97,8 @@ class LayerRun:
         return self._errors(asked, self.step.model.forward(asked, 0, repeats=repeats).outputs)
 
     def _errors(self, asked: FloatArray, outputs: FloatArray) -> Errors:
-        return Errors(asked, outputs.reshape(len(asked), -1, asked.shape[1]) - asked[:, None], self.step.placement)
+        errors = outputs.reshape(len(asked), -1, asked.shape[1]) - self.step.model.intended(asked)[:, None]
+        return Errors(asked, errors, self.step.placement)
 
     @property
     def agrees(self) -> bool:

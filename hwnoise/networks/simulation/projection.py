@@ -57,12 +57,8 @@ class Projection:
     """
 
     def __init__(self, step: AnalogStep, readout: Dense, dtype: type[np.floating], *, diagonal: bool = False) -> None:
-        self._moments, self._shift, self._matrix, self._diagonal = (
-            step.moments,
-            step.placement.shift,
-            readout.w,
-            diagonal,
-        )
+        self._moments, self._matrix, self._diagonal = step.moments, readout.w, diagonal
+        self._shift = np.asarray(step.placement.shift, dtype) if np.any(step.placement.shift) else None
         self._readout = readout.with_parameters(*(array.astype(dtype) for array in readout.parameters.values()))
         self.outputs = outputs = readout.w.shape[1]
         self.pairs = rows, columns = (np.arange(outputs),) * 2 if diagonal else np.tril_indices(outputs)
@@ -101,14 +97,14 @@ class Projection:
 
     def mixture(self, activations: FloatArray) -> Mixture:
         """For activations (sample, neuron) that are within range."""
-        x, steady = activations + self._shift if self._shift else activations, self._constant
+        x, steady = activations if self._shift is None else activations + self._shift, self._constant
         for term, weights in self._own:
             sizes = self._moments.variance(activations, [term]) if term.power is None else np.abs(x) ** term.power
             steady = steady + sizes @ weights
         for term in self._shared:
             steady = steady + self._paired(self._moments.loadings(term, activations, self._matrix))
         signals = None if self._gain is None else self._per_tile(x, self._tiled)
-        if signals is None or self._shift:
+        if signals is None or self._shift is not None:
             mean = self._readout.forward(activations)
         else:
             mean = signals.sum(axis=1) + (0.0 if self._readout.b is None else self._readout.b)

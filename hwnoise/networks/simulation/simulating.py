@@ -3,42 +3,89 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, Seed, whole_number
 from hwnoise.core.blocks import cut, map_blocks
+from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.progress import Advance, progress_bar
 from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.networks.execute import execute
+from hwnoise.networks.modules import for_modules, is_module
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import Distribution, Outputs, Reruns, Votes
+from hwnoise.networks.products.sampling import ProductOutputs, ProductSampling, product_reruns
+from hwnoise.networks.products.scenario import product_scenario_of, takes_products
 from hwnoise.networks.scenario import Scenario, scenario_of
 from hwnoise.networks.simulation.first_site import EveryNeuron, Route, quickest_route
-from hwnoise.networks.simulation.tally import Tally
+from hwnoise.networks.simulation.tally import PATIENCE_S, Tally
 from hwnoise.networks.sites.selection import Noise, Picks
 
 _RERUN_SHOTS, _RERUN_S = 1 << 16, 0.05  # few will do, since reruns share their draws and only differences count
 _FEWEST_SHOTS = 1 << 11
-_PATIENCE_S = 3.0  # of one core: longer jobs show their progress
 
 
 def simulate(
-    net: Network,
-    x: ArrayLike,
+    net: "Network | Any",
+    x: "ArrayLike | Any",
     noise: Noise | None = None,
     repeats: int = 100,
     *,
     analog: Picks = None,
+    chips: int | None = None,
+    age_s: float | None = None,
+    ranges: str | None = None,
+    metric: Callable[..., Any] | None = None,
     rng: Seed = None,
     progress: bool | None = None,
 ) -> Outputs:
     """Pass each sample of `x` through the noisy network `repeats` times.
 
-    One seed gives the same numbers on any number of threads.
+    Parameters
+    ----------
+    net, x
+        A `Network` or a PyTorch module, and its samples along the first axis.
+    noise
+        A `NoiseModel`, a `MatrixModel` or a calibration; or a dictionary of them, by site.
+    analog
+        The sites, by name, glob, class or index. By default a `NoiseModel` acts at each `Analog` and `Physical`
+        layer, and a `MatrixModel` at each `Dense` and `Conv2d`.
+    age_s
+        The time since the weights were written, in place of the `MatrixModel`'s own.
+    ranges
+        "least_error", the default, or "min_max"; for products and PyTorch modules also "per_sample".
+    metric
+        For a PyTorch module, what its outputs are scored by.
+    repeats
+        How many shots each sample gets.
+    chips
+        How many times the weights of a `MatrixModel` are programmed. By default each repeat has a fresh programming.
+    rng
+        One seed gives the same numbers on any number of threads.
+    progress
+        Whether to show a bar. By default long jobs do.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> net = hn.Network([hn.Dense([[1.0, -1.0], [0.5, 0.5]])])
+    >>> hn.simulate(net, [[1.0, 0.0]], hn.MatrixModel(programming_sd=0.05), rng=0).accuracy([0]).value
+    1.0
     """
-    repeats, scenario = whole_number(repeats, "repeats"), scenario_of(net, x, noise, analog, new_key(rng))
+    if is_module(net):
+        options = {"analog": analog, "chips": chips, "age_s": age_s, "ranges": ranges, "metric": metric}
+        return for_modules().simulate(net, x, noise, repeats, rng=rng, progress=progress, **options)  # type: ignore[no-any-return]
+    repeats = whole_number(repeats, "repeats")
+    if takes_products(noise, analog, metric, chips=chips, age_s=age_s):
+        if chips is not None and whole_number(chips, "chips") > repeats:
+            raise InputError(f"{chips} chips need at least as many repeats, not {repeats}")
+        sampling = ProductSampling(product_scenario_of(net, x, noise, analog, new_key(rng), ranges, age_s))
+        found = sampling.run(repeats, chips, progress=progress)
+        return ProductOutputs(found, sampling, product_reruns(sampling.scenario, repeats))
+    scenario = scenario_of(net, x, noise, analog, new_key(rng), ranges)
     found = Sampling(scenario, repeats).run(progress=progress)
     return Outputs(found, scenario.selection, sampled_reruns(scenario, repeats))
 
@@ -86,7 +133,7 @@ class Sampling:
         scenario, repeats, route = self._scenario, self._repeats, self._route
         tally = tally or Tally(len(scenario.inputs), scenario.sizes[-1])
         each = max(scenario.clean_values, route.values_per_sample, repeats * scenario.sizes[-1])
-        shown = False if progress is None and self.seconds < _PATIENCE_S else progress
+        shown = False if progress is None and self.seconds < PATIENCE_S else progress
         with progress_bar("Sampling", len(scenario.inputs) * repeats, shown) as advance:
             task = self._task(tally, advance)
             clipped = sum(map_blocks(task, len(scenario.inputs), max(each, repeats * self._width(route) // 16)))

@@ -6,6 +6,8 @@ from numba import njit
 from hwnoise.core.arrays import FloatArray
 from hwnoise.networks.outputs import Distribution, Votes
 
+PATIENCE_S = 3.0  # of one core: longer jobs show their progress
+
 
 class Tally:
     """Running statistics of shots, in memory that does not grow with them. Threads may add different samples."""

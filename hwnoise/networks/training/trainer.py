@@ -19,11 +19,13 @@ from hwnoise.core.threads import one_blas_thread
 from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.networks.execute import backpropagate, execute
 from hwnoise.networks.layers.base import Analog, Gradients
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.network import Network, network_of
 from hwnoise.networks.outputs import checked_labels
+from hwnoise.networks.scenario import ranges_or_default
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
-from hwnoise.networks.sites.placement import with_ranges
+from hwnoise.networks.sites.placement import placed, with_ranges
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
 from hwnoise.networks.training.kernels import EPSILON, FIRST_DECAY, SECOND_DECAY, adam, cross_entropy, squared_error
@@ -70,6 +72,7 @@ def train(
     *,
     analog: Picks = None,
     device: Device | None = None,
+    ranges: str | None = None,
     epochs: int = 10,
     batch_size: int = 32,
     learning_rate: float = 1e-3,
@@ -97,6 +100,8 @@ def train(
     selection = None if noise is None and analog is None else select(net, noise, analog)
     if selection and device is not None:
         selection, step = _through(device, selection)
+    placing = ranges_or_default(ranges)
+    selection = selection and placed(selection, inputs, placing)
     net, sites = (selection.net, selection.sites) if selection else (net, {})
     shapes = net.shapes(inputs.shape[1:])
     neurons = {index: math.prod(shapes[index]) for index in sites}
@@ -107,7 +112,8 @@ def train(
 
     def snapshot() -> Network:
         ranged = [i for i, layer in net.analog.items() if layer.range or (i in sites and sites[i].model.span)]
-        return with_ranges(trainer.network.astype(np.float32), inputs, ranged)
+        models = {i: sites[i].model if i in sites else None for i in ranged if not isinstance(net.layers[i], Physical)}
+        return with_ranges(trainer.network.astype(np.float32), inputs, models, placing)
 
     current = snapshot()
     small = batch_size * trainer.largest < _THREADED_PRODUCT

@@ -9,7 +9,19 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Linear
 from hwnoise.core.provenance import Conditions
 
-_MEANING_OF_A_DRIVE = ("channels", "limits", "hold", "load", "mode")
+_MEANING_OF_A_DRIVE = (
+    "channels",
+    "limits",
+    "hold",
+    "load",
+    "mode",
+    "bits",
+    "regions",
+    "slots",
+    "slot_s",
+    "swing",
+    "signed_weights",
+)
 
 
 def model_for(device: Device, calibration: NoiseModel | Calibration) -> NoiseModel:

@@ -1,0 +1,1 @@
+"""Layers whose product a device does."""
