@@ -90,6 +90,15 @@ class Scenario:
             replace(self.selection, net=Network(self.net.layers[self.first :]), sites=sites), inputs, self.key
         )
 
+    @property
+    def readings(self) -> int:
+        """How many one pass over the samples takes on a device."""
+        each = (
+            step.placement.tiles * (step.placement.shots + self.sites[index].model.settling_readings)
+            for index, step in self.steps.items()
+        )
+        return len(self.inputs) * sum(each)
+
     def repeats_for(self, shots: float) -> int:
         """The repeats that make about this many shots over all samples."""
         return max(2, math.ceil(shots / len(self.inputs)))

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from hwnoise.core.arrays import whole_number
+from hwnoise.core.calibration import Model
 from hwnoise.core.errors import InputError
+from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import TERMS, NoiseModel
 
 KINDS = ("additive_uncorrelated", "multiplicative_uncorrelated", "additive_correlated", "multiplicative_correlated")
+PRODUCT_KINDS = ("programming_sd", "read_sd")
 MAX_POINTS = 1_000_000
 
 Label = str | int | float
@@ -26,7 +29,8 @@ class Point:
     """One setting of a sweep. `point["seed"]` gives its label on an axis."""
 
     labels: Mapping[str, Label]
-    noise: NoiseModel
+    noise: Any
+    """The `NoiseModel` or the `MatrixModel`."""
     rng: np.random.Generator
     """A stream of its own, fixed by the labels: other points, and where they run, change none of its draws."""
 
@@ -49,10 +53,23 @@ def key_of(labels: Mapping[str, Label]) -> str:
     return json.dumps(plain, sort_keys=True)
 
 
-def point_at(labels: Mapping[str, Label], base: NoiseModel) -> Point:
-    noise = with_intensity(base, str(labels["kind"]), float(labels["intensity"])) if "kind" in labels else base
+def _model_at(labels: Mapping[str, Label], base: Model) -> Model:
+    kind = str(labels["kind"]) if "kind" in labels else None
+    if isinstance(base, NoiseModel):
+        return base if kind is None else with_intensity(base, kind, float(labels["intensity"]))
+    fields: dict[str, Any] = {axis: label for axis, label in labels.items() if axis in MatrixModel.model_fields}
+    if kind in (*TERMS, "all") and kind not in MatrixModel.model_fields:
+        fields["output"] = with_intensity(base.output or NoiseModel(), str(kind), float(labels["intensity"]))
+    elif kind is not None:
+        fields[kind] = labels["intensity"]
+    if "photons_per_multiply" in fields:  # in place of any fixed light
+        fields = {"shot": 0.0, "output": base.output and base.output.replace(shot=0.0)} | fields
+    return base.replace(**fields)
+
+
+def point_at(labels: Mapping[str, Label], base: Model) -> Point:
     digest = hashlib.sha256(key_of(labels).encode()).digest()
-    return Point(labels, noise, np.random.default_rng(int.from_bytes(digest)))
+    return Point(labels, _model_at(labels, base), np.random.default_rng(int.from_bytes(digest)))
 
 
 def checked_axes(
@@ -60,20 +77,26 @@ def checked_axes(
     intensities: Iterable[float] | None,
     seeds: int | Iterable[int],
     others: Mapping[str, Iterable[Label]],
+    base: Model | None = None,
 ) -> Axes:
     if taken := {"kind", "intensity", "seed", "problem"} & set(others):
         raise InputError(f"axes cannot be named {min(taken)!r}: the sweep uses that name itself")
     if intensities is None and kinds is not None:
         raise InputError("a sweep over kinds of noise needs intensities")
     axes: dict[str, Iterable[Label]] = {}
+    base = base or NoiseModel()
     if intensities is not None:
-        axes = {"kind": KINDS if kinds is None else kinds, "intensity": intensities}
+        usual = KINDS if isinstance(base, NoiseModel) else PRODUCT_KINDS
+        axes = {"kind": usual if kinds is None else kinds, "intensity": intensities}
     axes |= {**others, "seed": seeds if isinstance(seeds, Iterable) else range(whole_number(seeds, "seeds"))}
     checked = {axis: _checked_labels(axis, labels) for axis, labels in axes.items()}
     if math.prod(map(len, checked.values())) > MAX_POINTS:
         raise InputError(f"the sweep has more than the limit of {MAX_POINTS:,} points")
     for kind, intensity in itertools.product(checked.get("kind", ()), checked.get("intensity", ())):
-        with_intensity(NoiseModel(), str(kind), intensity)  # type: ignore[arg-type]
+        _model_at({"kind": kind, "intensity": intensity}, base)
+    for axis in set(others) & set(MatrixModel.model_fields) if isinstance(base, MatrixModel) else ():
+        for label in checked[axis]:
+            _model_at({axis: label}, base)
     return checked
 
 

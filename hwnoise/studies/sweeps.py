@@ -1,7 +1,6 @@
 """Runs a job over a grid of noise settings, here or on an executor."""
 
 import functools
-import hashlib
 import importlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -9,8 +8,9 @@ from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.calibration import Hardware, Model, model_of
 from hwnoise.core.errors import HwnoiseError, InputError
+from hwnoise.core.noise.fingerprint import fingerprint
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.progress import progress_bar
 from hwnoise.core.threads import one_blas_thread
@@ -36,7 +36,7 @@ def sweep(
     kinds: Iterable[str] | None = None,
     seeds: int | Iterable[int] = 1,
     axes: Mapping[str, Iterable[Label]] | None = None,
-    noise: NoiseModel | Calibration | None = None,
+    noise: Hardware | None = None,
     executor: Executor | Any = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -44,10 +44,35 @@ def sweep(
 ) -> "xr.Dataset":
     """Call `job(point)` for each kind of noise, intensity D, label of any further `axes`, and seed.
 
-    `point.noise` is `noise` (by default none) with that one term set to D. The job returns a number, an array, an
-    `Estimate`, a `DataArray`, or a dict of them. The variable `problem` says where training diverged or a result is
-    None or not finite. `executor` is any `concurrent.futures` executor or a Dask client; the numbers do not depend on
-    it. Each finished point is added to the file `out`, from which `resume=True` goes on.
+    `point.noise` is `noise` (by default none) with that one term set to D.
+
+    Parameters
+    ----------
+    job
+        Returns a number, an array, an `Estimate`, a `DataArray`, or a dict of them. The result's variable `problem`
+        says where training diverged or a result is None or not finite.
+    intensities, kinds
+        The values, and the terms that take them in turn. For a `MatrixModel`, a kind is any of its fields or a term of
+        its `output`: by default `programming_sd` and `read_sd`.
+    seeds
+        How many times each point is repeated, or the labels of those repeats.
+    axes
+        Further labels by name. An axis that is named for a field of a `MatrixModel` sets that field.
+    noise
+        The model or calibration to start from.
+    executor
+        Any `concurrent.futures` executor or a Dask client. The numbers do not depend on it.
+    out, resume
+        Each finished point is added to the file `out`, from which `resume=True` goes on.
+    progress
+        Whether to show a bar.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> found = hn.sweep(lambda point: point.noise.input_bits, axes={"input_bits": [4, 8]}, noise=hn.MatrixModel())
+    >>> found.sizes["input_bits"]
+    2
     """
     if not callable(job):
         raise InputError(f"job must be a function of one point, not {type(job).__name__}")
@@ -55,8 +80,8 @@ def sweep(
         raise InputError("resume needs out, the file of the sweep to go on with")
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
-    base = NoiseModel() if noise is None else noise_of(noise)
-    checked = checked_axes(kinds, intensities, seeds, axes or {})
+    base = NoiseModel() if noise is None else model_of(noise)
+    checked = checked_axes(kinds, intensities, seeds, axes or {}, base)
     every = (dict(zip(checked, labels, strict=True)) for labels in itertools.product(*checked.values()))
     grid = {key_of(labels): labels for labels in every}
 
@@ -78,14 +103,14 @@ def sweep(
     return gathered(checked, [done[key] for key in grid]).assign_attrs(hwnoise_version=VERSION)
 
 
-def _identity(job: Job, base: NoiseModel) -> dict[str, str]:
+def _identity(job: Job, base: Model) -> dict[str, str]:
     while isinstance(job, functools.partial):
         job = job.func
     name = getattr(job, "__qualname__", type(job).__qualname__)
-    return {"job": name, "noise": hashlib.sha256(base.model_dump_json().encode()).hexdigest()}
+    return {"job": name, "noise": fingerprint(base)}
 
 
-def _results(job: Job, base: NoiseModel, grid: Grid, executor: Any) -> Finished:
+def _results(job: Job, base: Model, grid: Grid, executor: Any) -> Finished:
     """Each point as it finishes. After a failure those that have not started are dropped, but finished ones kept."""
     with one_blas_thread():
         if executor is None:
@@ -94,7 +119,7 @@ def _results(job: Job, base: NoiseModel, grid: Grid, executor: Any) -> Finished:
             yield from (_on_dask if hasattr(executor, "get_executor") else _on_executor)(job, base, grid, executor)
 
 
-def _on_executor(job: Job, base: NoiseModel, grid: Grid, executor: Executor) -> Finished:
+def _on_executor(job: Job, base: Model, grid: Grid, executor: Executor) -> Finished:
     futures, failure = {}, None
     try:
         for key, labels in grid.items():
@@ -112,7 +137,7 @@ def _on_executor(job: Job, base: NoiseModel, grid: Grid, executor: Executor) -> 
         raise failure
 
 
-def _on_dask(job: Job, base: NoiseModel, grid: Grid, client: Any) -> Finished:
+def _on_dask(job: Job, base: Model, grid: Grid, client: Any) -> Finished:
     """With Dask's own futures: its executor mishandles a result whose worker dies while it is being fetched."""
     distributed = importlib.import_module("distributed")
     # The job and its data travel once. Unlike scattered data, a task's result outlives a lost worker.
@@ -132,7 +157,7 @@ def _itself(job: Job) -> Job:
     return job
 
 
-def _run(job: Job, base: NoiseModel, labels: Mapping[str, Label]) -> Result:
+def _run(job: Job, base: Model, labels: Mapping[str, Label]) -> Result:
     try:
         with one_blas_thread():  # BLAS rounds differently on more threads
             return plain_result(job(point_at(labels, base)))

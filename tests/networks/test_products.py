@@ -155,7 +155,7 @@ def test_the_interval_holds_a_fresh_programming():
     chip, labels = hn.MatrixModel(programming_sd=0.1), DENSE(X).argmax(axis=1)
     predicted = hn.predict(DENSE, X, chip).accuracy(labels)
     fresh = hn.simulate(DENSE, X, chip, 64, rng=1).accuracy_by_chip(labels)
-    assert 0.85 <= np.mean((predicted.low <= fresh) & (fresh <= predicted.high))
+    assert np.mean((predicted.low <= fresh) & (fresh <= predicted.high)) >= 0.85
     assert predicted.high - predicted.low < 6 * fresh.std()
 
 

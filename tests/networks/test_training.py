@@ -108,7 +108,8 @@ def test_each_epoch_is_placed_on_the_weights_before_it():
         return AnalogStep(layer, neurons, noise, rng=rng)
 
     net = mlp(activation=hn.ReLU)
-    trained = train(net, X, LABELS, noise, epochs=3, learning_rate=0.05, rng=0, step=step, after_epoch=epochs.append)
+    options = {"ranges": "min_max", "step": step, "after_epoch": epochs.append}
+    trained = train(net, X, LABELS, noise, epochs=3, learning_rate=0.05, rng=0, **options)
     ranges.append(trained.analog[2].range)
     for found, before in zip(ranges, [net, *(epoch.network for epoch in epochs)], strict=True):
         assert found == pytest.approx((0, hn.Network(before.layers[:2])(X).max()))

@@ -259,7 +259,9 @@ class MatrixModel(Settings):
 
         def at(name: str, end: float, value: float) -> Self:
             own = getattr(self, name)
-            return self.replace(**{name: times(own, max(end, 0.0) / value) if own and value else max(end, 0.0)})
+            # The field may also hold what the calibration's model misses, so variances are added and not scaled.
+            size = math.sqrt(max(rms(own) ** 2 + max(end, 0.0) ** 2 - value**2, 0.0))
+            return self.replace(**{name: times(own, size / rms(own)) if rms(own) else size})
 
         found = {name: estimates.get(name) for name in ("programming_sd", "read_sd")}
         return [

@@ -102,7 +102,11 @@ class Prediction(Outputs):
         self._scenario, self._fallback, self._progress = scenario, fallback, progress
         self._error = checked_error(standard_error)
         reruns = functools.cache(lambda: sampled_reruns(scenario, self._votes.shots))
-        super().__init__(None, scenario.selection, Reruns(self._variance_under, lambda models: reruns().votes(models)))
+        super().__init__(
+            None,
+            scenario.selection,
+            Reruns(self._variance_under, lambda models: reruns().votes(models), scenario.readings),
+        )
         if not fallback:
             _ = self._way
 

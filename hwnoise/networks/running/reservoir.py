@@ -10,7 +10,6 @@ from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.models.reservoir.echo import EchoStateNetwork, Noise
-from hwnoise.networks.models.reservoir.neurons import _LAYER
 from hwnoise.networks.models.reservoir.recurrence import Neurons, Rows
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
@@ -32,9 +31,10 @@ class DeviceReservoir(EchoStateNetwork):
     ) -> None:
         if not isinstance(network, EchoStateNetwork):
             raise InputError(f"network must be an EchoStateNetwork, not {type(network).__name__}")
-        vars(self).update(vars(network))
+        model = model_for(device, calibration)
+        vars(self).update(vars(network.on(model)))
         self._advance = advance
-        self._step = DeviceStep(_LAYER, self.neurons, model_for(device, calibration), device)
+        self._step = DeviceStep(self.layer, self.neurons, model, device)
         require_same_conditions(device.snapshot(), calibration)
 
     def _neurons(self, settings: Sequence[Noise], rng: Seed) -> tuple[list[Neurons], bool]:

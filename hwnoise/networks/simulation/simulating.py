@@ -105,7 +105,9 @@ def sampled_reruns(scenario: Scenario, repeats: int) -> Reruns:
         return found._replace(samples=slice(None, None, step))
 
     return Reruns(
-        lambda models: Sampling(shortened().under(models), repeats, aligned=True).run().known_variance(), votes
+        lambda models: Sampling(shortened().under(models), repeats, aligned=True).run().known_variance(),
+        votes,
+        scenario.readings,
     )
 
 
