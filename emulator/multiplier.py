@@ -1,17 +1,19 @@
 """The emulator of a device that multiplies."""
 
+import functools
+import hashlib
 import threading
 
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, Seed, finite_array, whole_number
 from hwnoise.core.calibration import Hardware, model_of
-from hwnoise.core.device import checked_drive, checked_weights
+from hwnoise.core.device import Instrument, Snapshot, checked_drive, checked_weights
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
-from hwnoise.emulator.emulator import Emulator
+from hwnoise.emulator.emulator import Emulator, labels_of
 from hwnoise.emulator.sampling.tile import Tile
 
 
@@ -48,12 +50,8 @@ class MatrixEmulator(Emulator):
         self._tile = Tile(self.matrix, rng=rng)
         self.drives, self.channels = self._tile.held.weights.shape
         self.signed_weights, self.noise, self.plan = model.signed_weights, model.output or NoiseModel(), plan
-        self._label(rng, self._tile.key, interval_s, units, grid)
+        self._labels = labels_of(self.channels, rng, self._tile.key, interval_s, units, grid)
         self._lock = threading.Lock()
-
-    @property
-    def _model(self) -> MatrixModel:
-        return self.matrix
 
     def program(self, weights: ArrayLike) -> None:
         """Write weights (drive, channel) in 0..1, or in -1..1 if `signed_weights`."""
@@ -87,4 +85,14 @@ class MatrixEmulator(Emulator):
     def seek(self, shot: int) -> None:
         """Go on from this shot."""
         with self._lock:
-            self._tile.seek(whole_number(shot, "shot", 0))
+            self._tile.shot = whole_number(shot, "shot", 0)
+
+    def snapshot(self) -> Snapshot:
+        return self._labels.replace(instruments=[Instrument(driver="emulator", settings={"sha256": self._digest})])
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.matrix.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Emulator({self.matrix!r})"

@@ -30,8 +30,11 @@ def acquire_products(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool | None = None,
+    **unused: object,
 ) -> MatrixRecording:
-    """See `acquire`."""
+    """See `acquire`. `unused` are its options that do not apply."""
+    if given := [name for name, value in unused.items() if value is not None]:
+        raise InputError(f"{given[0]} does not apply to a device that multiplies: give writes or repeats")
     if resume and out is None:
         raise InputError("resume needs out, the file of the interrupted run")
     plan = matrix_plan(device, writes, repeats)

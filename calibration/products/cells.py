@@ -76,7 +76,9 @@ def fit_cells(writes: Writes) -> Cells:
     settings, levels = recording.weights, recording.levels
     seconds = levels + 1 + np.flatnonzero((settings[levels + 1 :] == settings[levels:-1]).all(axis=(1, 2)))
     if not len(seconds):
-        raise InputError(f"the run stopped after {recording.writes} writes, before any matrix was written twice: resume")
+        raise InputError(
+            f"the run stopped after {recording.writes} writes, before any matrix was written twice: resume"
+        )
     changes = writes.held[:, seconds] - writes.held[:, seconds - 1]
     between = changes[0] * changes[1] / 2
     ladder = _Ladder(writes, float(max(between.mean(), 0.0)))
@@ -177,7 +179,9 @@ class _Ladder:
         white = np.linalg.solve(root, deviations.T).T
         values, axes = np.linalg.eigh(white[working].T @ white[working] / working.sum())
         chance = (1 + math.sqrt(len(noise) / working.sum())) ** 2
-        return np.asarray((white @ axes * np.where(values > chance, 1 - 1 / np.maximum(values, 1), 0)) @ axes.T @ root.T)
+        return np.asarray(
+            (white @ axes * np.where(values > chance, 1 - 1 / np.maximum(values, 1), 0)) @ axes.T @ root.T
+        )
 
     def _table(self, curves: FloatArray, bits: int | None) -> Table:
         """A spline through the levels, as a `MatrixModel` holds it."""

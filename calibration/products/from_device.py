@@ -74,7 +74,9 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
             simultaneous=recording.simultaneous,
             started_utc=recording.started_utc,
             snapshot=snapshot,
-            notes=[f"The weights were written {recording.writes} times, and read with {len(recording.inputs)} vectors."],
+            notes=[
+                f"The weights were written {recording.writes} times, and read with {len(recording.inputs)} vectors."
+            ],
             **shared.origin_of(recording.readings),
         ),
     )

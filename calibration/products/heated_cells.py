@@ -69,7 +69,9 @@ def _fit_cell(own: FloatArray, others: FloatArray, held: FloatArray, fitted: Boo
             pull = spline.derivative()(own + others @ coupling)[:, None] * others
             columns = np.column_stack([pull, basis])
             normal = columns.T @ columns
-            step = np.linalg.solve(normal + 1e-9 * np.diag(normal.diagonal() + 1e-30), columns.T @ left)[: len(coupling)]
+            step = np.linalg.solve(normal + 1e-9 * np.diag(normal.diagonal() + 1e-30), columns.T @ left)[
+                : len(coupling)
+            ]
             for share in (1.0, 0.3, 0.1):
                 moved = np.clip(coupling + share * step, -0.5, 1.0)
                 trial = _spline(own + others @ moved, held, pieces)

@@ -58,7 +58,9 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
 
         # These contrasts of n repeats are n - 1 independent draws of the noise.
         residuals = (helmert(writes.repeats) @ readings).reshape(len(readings), -1, readings.shape[3])
-        inputs, kept = (np.repeat(each, writes.repeats - 1, axis=-2) for each in (vectors, (usable & resolved)[..., None]))
+        inputs, kept = (
+            np.repeat(each, writes.repeats - 1, axis=-2) for each in (vectors, (usable & resolved)[..., None])
+        )
     else:
         inputs, residuals, kept = _fit_residuals(writes)
     rows = np.flatnonzero(kept)
@@ -150,7 +152,9 @@ def converter_of(writes: Writes, floor_variance: float, mean_variance: float) ->
     if not rounds and not writes.far_rails:
         return None, 0
     margin = step * math.ceil((high - low) / step) if step else high - low  # an end that was never met is far away
-    low, high = (end if rail is None else rail for end, rail in zip((low - margin, high + margin), writes.rails, strict=True))
+    low, high = (
+        end if rail is None else rail for end, rail in zip((low - margin, high + margin), writes.rails, strict=True)
+    )
     if not rounds:
         return (low, high), 0
     bits = math.ceil(math.log2(round((high - low) / step) + 1))

@@ -117,12 +117,16 @@ def table_findings(fit: TableFit, residuals: FloatArray) -> list[str]:
     findings = growth_finding(scatter.growth)
     if model.bend:
         share = 1 - np.diag(fit.covariance).mean() / fit.squares.mean()
-        findings.append(f"The outputs are not quite linear: a curve for each takes {share:.0%} of the residual variance.")
+        findings.append(
+            f"The outputs are not quite linear: a curve for each takes {share:.0%} of the residual variance."
+        )
     if model.batch_offsets is not None:
         size = np.sqrt((model.batch_offsets**2).mean() / fit.variance)
         findings.append(f"Offsets of {size:.2%} rms repeat every {len(model.batch_offsets):,} rows.")
     if scatter.tails:
-        findings.append(f"The tails are heavy: the residual's excess kurtosis is {excess_kurtosis(residuals).mean():.1f}.")
+        findings.append(
+            f"The tails are heavy: the residual's excess kurtosis is {excess_kurtosis(residuals).mean():.1f}."
+        )
     if scatter.slow:
         slow = sum(
             part.drift.slow_fraction * ((part.direction @ scatter.whitening.back) ** 2).sum() for part in scatter.slow

@@ -113,4 +113,4 @@ def write_products(products: Products, path: PathLike) -> None:
         raise FileError(f"products are saved as .npz: name the file {Path(path).with_suffix('.npz')}")
     arrays = {name: value for name in (*_ARRAYS, "units") if (value := getattr(products, name)) is not None}
     with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, format="hwnoise-products", format_version=_FORMAT_VERSION, **arrays)
+        np.savez(file, **arrays, format="hwnoise-products", format_version=_FORMAT_VERSION)

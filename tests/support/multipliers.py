@@ -86,7 +86,9 @@ class Crossbar(Multiplier):
         x = np.rint(x * self.input_steps) / self.input_steps
         sums = x @ self.held
         sums += self.read_sd * np.linalg.norm(x, axis=-1, keepdims=True) * self.rng.standard_normal(sums.shape)
-        return 5.0 * np.clip(np.rint(sums / self.step) * self.step, -self.full_scale * self.signed_weights, self.full_scale)
+        return 5.0 * np.clip(
+            np.rint(sums / self.step) * self.step, -self.full_scale * self.signed_weights, self.full_scale
+        )
 
 
 class RingBank(Multiplier):

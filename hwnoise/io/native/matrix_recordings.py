@@ -36,7 +36,10 @@ def create(path: PathLike, planned: MatrixRecording, finished: int, *, overwrite
     with h5netcdf.File(image, "w") as file:
         file.attrs.update(format=FORMAT, format_version=_FORMAT_VERSION, written_by=f"hwnoise {VERSION}")
         file.attrs.update({name: int(arrays[name]) for name in ("levels", "signed_weights", "simultaneous")})
-        texts = {"started_utc": planned.started_utc, "snapshot": planned.snapshot and planned.snapshot.model_dump_json()}
+        texts = {
+            "started_utc": planned.started_utc,
+            "snapshot": planned.snapshot and planned.snapshot.model_dump_json(),
+        }
         file.attrs.update({name: text for name, text in texts.items() if text})
         file.dimensions.update(write=planned.writes, vector=len(planned.inputs), input=planned.drives)
         file.dimensions["channel"] = planned.channels
