@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from hwnoise.core.arrays import FloatArray, IntArray, finite_array, real_array
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
-from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.sites.selection import Selection
 from hwnoise.networks.uncertainty import Case, Variants, reach
 
@@ -73,8 +72,8 @@ class Distribution:
 class Reruns(NamedTuple):
     """The same job under other models, by site. All meet the same random numbers, so their differences are precise."""
 
-    variance: Callable[[Mapping[str, NoiseModel]], FloatArray]
-    votes: Callable[[Mapping[str, NoiseModel]], Votes]
+    variance: Callable[[Mapping[str, Any]], FloatArray]
+    votes: Callable[[Mapping[str, Any]], Votes]
     readings: int = 0
     """How many readings one pass over the samples takes on a device. 0: one for each sample."""
 

@@ -4,7 +4,6 @@ import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnoise.core.arrays import finite_array, real_array

@@ -58,7 +58,7 @@ class Conv2d(Weighted):
     def cost_ns(self, shape: Shape) -> float:
         return super().cost_ns(shape) + 0.2 * math.prod(self.w.shape[1:]) * math.prod(self.output_shape(shape)[1:])
 
-    def _patches(self, inputs: FloatArray) -> FloatArray:
+    def patches(self, inputs: FloatArray) -> FloatArray:
         """(sample, weight of a filter, position)."""
         (down, across, top, left), sample_shape = self._steps, inputs.shape[1:]
         if top or left:
@@ -77,7 +77,7 @@ class Conv2d(Weighted):
         outputs = np.empty((len(inputs), shape[0], shape[1] * shape[2]), inputs.dtype)
         at_once = max(1, _PATCH_VALUES // (filters.shape[1] * outputs.shape[2]))
         for start in range(0, len(inputs), at_once):
-            np.matmul(filters, self._patches(inputs[start : start + at_once]), out=outputs[start : start + at_once])
+            np.matmul(filters, self.patches(inputs[start : start + at_once]), out=outputs[start : start + at_once])
         if self.b is not None:
             outputs += self.b[:, None].astype(inputs.dtype, copy=False)
         return outputs.reshape(len(inputs), *shape)
@@ -86,7 +86,7 @@ class Conv2d(Weighted):
         self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool = True
     ) -> Gradients:
         maps = gradient.reshape(len(gradient), len(self.w), -1)
-        at_weights = (maps @ self._patches(inputs).swapaxes(1, 2)).sum(axis=0).reshape(self.w.shape)
+        at_weights = (maps @ self.patches(inputs).swapaxes(1, 2)).sum(axis=0).reshape(self.w.shape)
         at_parameters = (at_weights,) if self.b is None else (at_weights, maps.sum(axis=0).sum(axis=1))
         if not to_inputs:
             return Gradients(None, at_parameters)

@@ -33,7 +33,7 @@ def peaks_of(batch: FloatArray) -> FloatArray:
 
 def rows_of(layer: Layer, batch: FloatArray) -> FloatArray:
     """The vectors that a layer multiplies, as (sample × position, input)."""
-    return layer._patches(batch).swapaxes(1, 2).reshape(-1, layer.w[0].size) if isinstance(layer, Conv2d) else batch
+    return layer.patches(batch).swapaxes(1, 2).reshape(-1, layer.w[0].size) if isinstance(layer, Conv2d) else batch
 
 
 def batch_of(layer: Layer, batch: FloatArray, outputs: FloatArray) -> FloatArray:
@@ -116,7 +116,7 @@ class Chip:
         flat, room = out.reshape(len(out), -1, positions), np.empty((2, at_once, layout.columns, positions), out.dtype)
         all_norms, filters = np.empty((at_once, positions), out.dtype), self._filters
         for block in blocks:
-            inputs = [layer._patches(each.seen[block].reshape(-1, *images.shape[1:])) for each in passes]
+            inputs = [layer.patches(each.seen[block].reshape(-1, *images.shape[1:])) for each in passes]
             count, in_place = len(inputs[0]), layout.columns == layout.outputs
             sums, total, norms = room[0, :count], flat[block] if in_place else room[1, :count], all_norms[:count]
             for number, patches in enumerate(inputs):

@@ -53,7 +53,7 @@ def typical_rows(layer: Layer, batch: FloatArray) -> FloatArray:
         return batch[:, None]
     positions, inputs = math.prod(layer.output_shape(batch.shape[1:])[1:]), layer.w[0].size
     batch = batch[:: math.ceil(len(batch) * inputs * positions / (16 * _TYPICAL_VALUES))]
-    patches, kept = layer._patches(batch), min(positions, max(2, _TYPICAL_VALUES // (len(batch) * inputs)))
+    patches, kept = layer.patches(batch), min(positions, max(2, _TYPICAL_VALUES // (len(batch) * inputs)))
     if kept == positions:
         return patches.swapaxes(1, 2)
     chosen = np.random.default_rng(0).integers(positions, size=(len(batch), kept))
