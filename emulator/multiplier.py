@@ -92,7 +92,7 @@ class MatrixEmulator(Emulator):
 
     @functools.cached_property
     def _digest(self) -> str:
-        return hashlib.sha256(self.matrix.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+        return hashlib.sha256(self.matrix.model_dump_json(exclude_none=True).encode()).hexdigest()
 
     def __repr__(self) -> str:
         return f"Emulator({self.matrix!r})"

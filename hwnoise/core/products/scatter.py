@@ -117,8 +117,12 @@ class Scatter(Settings):
     def steady(self) -> FloatArray:
         return self.covariance if self.floor is None else self.floor
 
-    @functools.cached_property
+    @property
     def whitening(self) -> Whitening:
+        return self._whitening
+
+    @functools.cached_property
+    def _whitening(self) -> Whitening:
         return Whitening(self.covariance)
 
     def _sizes(self, load: Load) -> tuple[FloatArray, FloatArray]:
