@@ -14,7 +14,7 @@ _FILES = Annotated[
 ]
 # The reader's option: its type, flag, placeholder and help.
 _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
-    "channels": (str, "--channels", "A,B", "The columns that are channels, by name or by number from 0."),
+    "channels": (str, "--channels", "A,B,5-9", "The columns that are channels: names, numbers from 0, or ranges."),
     "time": (str, "--time", "COLUMN", "The column of times, or none."),
     "time_unit": (str, "--time-unit", "UNIT", "The unit of the times, such as ms."),
     "interval_s": (float, "--interval", "SECONDS", "The time between readings, in place of the file's."),
@@ -23,7 +23,7 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
     "dark": (Path, "--dark", "FILE", "The file of readings with the light off."),
     "dark_level": (str, "--dark-level", "VALUE", "The level column's value in the rows that are dark."),
     "variable": (str, "--variable", "NAME", "The array, group or sheet to read; or all, each as a level."),
-    "axes": (str, "--axes", "A,B", "An array's axes, from pattern, repeat, channel, row and column."),
+    "axes": (str, "--axes", "A,B", "The axes of an array or a table, from pattern, repeat, channel, row and column."),
     "separator": (str, "--separator", "CHAR", "What parts the columns: a character, tab or space."),
     "decimal": (str, "--decimal", "CHAR", "The decimal mark: a point or a comma."),
     "first_line": (int, "--first-line", "N", "The first line of readings, from 1."),
@@ -38,17 +38,25 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
 
 
 def reads_recordings(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns a command whose first parameter is `recordings: list[Recording]` into one that takes files."""
+    """Turns a command whose first parameter is `recordings: list[Recording]` into one that takes files.
+
+    A command with a parameter `read_options` gets the paths unread, and there the options to read them with.
+    """
+    _, *own = inspect.signature(command).parameters.values()
+    reads_itself = any(one.name == "read_options" for one in own)
 
     @functools.wraps(command)
     def with_files(files: list[Path], **arguments: Any) -> None:
         from hwnoise.io.importing.recordings import read_runs
 
         options = {name: arguments.pop(f"read_{name}") for name in _OPTIONS}
-        command(read_runs(files, **options), **arguments)
+        if reads_itself:
+            command(files, read_options=options, **arguments)
+        else:
+            command(read_runs(files, **options), **arguments)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    own = list(inspect.signature(command).parameters.values())[1:]
+    own = [one for one in own if one.name != "read_options"]
     parameters = [inspect.Parameter("files", keyword, annotation=_FILES), *(one.replace(kind=keyword) for one in own)]
     for name, (kind, flag, placeholder, text) in _OPTIONS.items():
         option = typer.Option(flag, metavar=placeholder, help=text, show_default=False)

@@ -10,5 +10,5 @@ def require(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = {"nptdms": "npTDMS"}.get(module, module.replace("_", "-"))
+        package = {"nptdms": "npTDMS"}.get(module, module.partition(".")[0].replace("_", "-"))
         raise InputError(f"reading {purpose} needs: pip install {package}") from error

@@ -182,7 +182,7 @@ def test_xarray(tmp_path):
         assert (recording.interval_s, recording.units) == (0.25, "W")
     assert recording.channel_names == tuple("abcd")
     with pytest.raises(hn.InputError, match="--axes"):
-        hn.read_recording(array.rename(detector="u", level="v"))
+        hn.read_recording(array.drop_vars("detector").rename(detector="u", level="v"))
 
 
 def test_our_own_file_through_xarray_and_back(tmp_path):
@@ -223,7 +223,7 @@ def test_folder_is_one_recording(tmp_path, cli):
 
 @pytest.mark.parametrize(
     ("header", "cause"),
-    [("a (W),b (W),c (W),d (W)", "different units"), ("a,b,c,e", "has the channels"), ("a,b,c,status", "3 channels")],
+    [("a (W),b (W),c (W),d (W)", "different units"), ("a,b,c,e", "has the channels"), ("a,b,c,std", "3 channels")],
 )
 def test_files_that_do_not_belong_together(tmp_path, header, cause):
     write_level(tmp_path / "1.csv", VALUES[0])

@@ -62,9 +62,15 @@ def test_the_dark_is_told_by_its_name(tmp_path, names):
     assert "do not rise" not in recording.notes[0]
 
 
-def test_drives_in_another_order_than_the_files_are_doubted(tmp_path):
-    write(tmp_path, dict(zip(["low.csv", "mid.csv", "high.csv"], LIT, strict=True)))
-    assert "do not rise with the drive" in hn.read_recording(tmp_path, drive=[0.2, 0.5, 1]).notes[0]
+def test_words_order_the_files_and_other_names_must_fit_the_drives(tmp_path):
+    write(tmp_path / "words", dict(zip(["dark.csv", "low.csv", "mid.csv", "High.csv"], [DARK, *LIT], strict=True)))
+    assert_levels(hn.read_recording(tmp_path / "words", drive=[0.2, 0.5, 1]))
+    names = ["od.csv", "nd.csv", "open.csv"]
+    write(folder := tmp_path / "filters", dict(zip(names, LIT, strict=True)))
+    with pytest.raises(hn.HwnoiseError, match="list the files one by one"):
+        hn.read_recording(folder, drive=[0.2, 0.5, 1])
+    assert_allclose(hn.read_recording([folder / name for name in names], drive=[0.2, 0.5, 1]).readings, LIT)
+    assert "do not rise" in hn.read_recording(sorted(folder.iterdir()), drive=[0.2, 0.5, 1]).notes[0]
 
 
 @pytest.mark.parametrize("files", [{"CH1": "a", "CH2": "a", "MATH": "a"}, {"scope_0_1": "1", "scope_0_2": "2"}])

@@ -53,7 +53,8 @@ def test_tables_read_back(folder, seed, shape, scale, marks, style, quoting, lin
     writer = csv.writer(text, delimiter=marks[0], quoting=quoting, lineterminator=line_end)
     writer.writerows([*title, *[names] * ("header" in extras), *rows])
     (folder / "table.txt").write_bytes(text.getvalue().encode(encoding))
-    recording = hn.read_recording(folder / "table.txt")
+    lone = len(rows[0]) == 1  # then 1,5 may as well be two numbers
+    recording = hn.read_recording(folder / "table.txt", decimal=marks[1] if lone else None)
     assert_array_equal(recording.readings, [values])
     assert recording.interval_s == (0.25 if "time" in extras else None)
 

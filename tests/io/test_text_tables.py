@@ -195,7 +195,7 @@ def test_level_column_by_choice(read):
 def test_channels_at_different_rates_need_a_choice(read):
     rows = (f"{shot},{shot % 7 if shot % 4 == 0 else ''},{np.sin(shot)}\n" for shot in range(40))
     content = "time (s),slow,fast\n" + "".join(rows)
-    with pytest.raises(hn.FileError, match=r"different rates.*'fast'.*'slow'.*--channels"):
+    with pytest.raises(hn.FileError, match=r"different rates.*--channels fast.*--channels slow"):
         read(content)
     slow, fast = read(content, channels=["slow"]), read(content, channels=[2])
     assert (slow.repeats, slow.interval_s, fast.repeats, fast.interval_s) == (10, 4, 40, 1)

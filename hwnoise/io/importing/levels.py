@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.provenance import Conditions
 from hwnoise.core.recording import Recording
-from hwnoise.io.importing.file_names import channel_in, series_of
+from hwnoise.io.importing.file_names import channel_in, has_order, names_a_frame, series_of
 from hwnoise.io.importing.metadata import listed
 from hwnoise.io.importing.options import ReadOptions
 from hwnoise.io.importing.units import common_base
@@ -37,9 +38,30 @@ def padded(patterns: Sequence[NDArray[Any]], notes: list[str]) -> NDArray[Any]:
     return readings
 
 
-def join(lit: Sequence[Part], dark: Sequence[Part], options: ReadOptions, notes: list[str]) -> Recording:
+def padded_times(patterns: Sequence[FloatArray], interval_s: float) -> FloatArray:
+    """The times that go with `padded` readings. The clock runs on under the NaN."""
+    longest = max(map(len, patterns))
+    return np.array([np.append(t, t[-1] + interval_s * np.arange(1, 1 + longest - len(t))) for t in patterns])
+
+
+def consecutive_times(patterns: Sequence[FloatArray], interval_s: float | None) -> FloatArray | None:
+    """For patterns with a clock each, put end to end. None if no row was dropped, so that the interval says it all."""
+    if not interval_s or all((np.abs(np.diff(times) / interval_s - 1) < 0.5).all() for times in patterns):
+        return None
+    times = padded_times([times - times[0] for times in patterns], interval_s)
+    spans = times[:, -1] + interval_s
+    return np.asarray(times + (np.cumsum(spans) - spans)[:, None])
+
+
+def join(
+    lit: Sequence[Part], dark: Sequence[Part], options: ReadOptions, in_folder: bool, notes: list[str]
+) -> Recording:
+    """`in_folder` says that their names put the files in order, and not the user."""
     if len(lit) == 1 and not dark:
         return replace(lit[0][1], notes=(*notes, *lit[0][1].notes)) if notes else lit[0][1]
+    if options.axes is None and all(_is_frame(*part) for part in lit):
+        notes.append("Each file is a frame, going by its name; --axes repeat,channel reads its rows as repeats.")
+        lit, dark = ([(name, _as_frame(part)) for name, part in parts] for parts in (lit, dark))
     files = [*lit, *dark]
     _refuse_copies(files)
     if options.level is None and _are_channels(files):
@@ -53,7 +75,7 @@ def join(lit: Sequence[Part], dark: Sequence[Part], options: ReadOptions, notes:
     darks += [part.readings.reshape(-1, part.channels) for part in parts[len(lit) :]]
     fields: dict[str, Any] = {"dark": np.concatenate(darks) if darks else None}
     if len(lit) > 1:
-        fields |= _levels([name for name, _ in lit], parts[: len(lit)], options.drive, notes)
+        fields |= _levels([name for name, _ in lit], parts[: len(lit)], options.drive, in_folder, notes)
     if dark:
         notes.append(f"Dark: {listed([name for name, _ in dark])}.")
     elif not darks:
@@ -66,30 +88,53 @@ def join(lit: Sequence[Part], dark: Sequence[Part], options: ReadOptions, notes:
     return replace(parts[0], **fields, notes=tuple(dict.fromkeys(notes)))
 
 
+def _is_frame(name: str, part: Recording) -> bool:
+    bare = part.patterns == 1 and not (part.grid or part.channel_names or part.interval_s)
+    return bare and min(part.repeats, part.channels) > 1 and names_a_frame(name)
+
+
+def _as_frame(part: Recording) -> Recording:
+    if part.grid:
+        return part
+    return replace(part, readings=part.readings.reshape(len(part.readings), 1, -1), grid=part.readings.shape[1:])
+
+
 def _levels(
-    names: list[str], parts: list[Recording], given: Sequence[float] | None, notes: list[str]
+    names: list[str], parts: list[Recording], given: Sequence[float] | None, in_folder: bool, notes: list[str]
 ) -> dict[str, Any]:
     patterns = [pattern for part in parts for pattern in part.readings]
     drives = [part.drive for part in parts if part.drive is not None]
-    lead = "Each file is a level"
+    lead, interval_s, times_s = "Each file is a level", _common_interval(parts, notes), None
+    if interval_s and any(part.times_s is not None for part in parts):
+        clocks = [[interval_s * np.arange(p.repeats)] * p.patterns if p.times_s is None else p.times_s for p in parts]
+        times_s = consecutive_times([times for clock in clocks for times in clock], interval_s)
     if all(part.patterns == part.repeats == 1 for part in parts):
         series: dict[str, list[NDArray[Any]]] = {}
-        for name, frame in zip(series_of(names), patterns, strict=True):
+        for name, frame in zip(
+            series_of(names, np.array([one[0, :: 1 + one.size // 256] for one in patterns])), patterns, strict=True
+        ):
             series.setdefault(name, []).append(frame)
         patterns, drives = [np.concatenate(frames) for frames in series.values()], []
         names, lead = list(series), "Each file is a repeat, and each series a level"
     doubt = ""
     if given and len(given) == len(names) == len(patterns):
+        unordered = in_folder and not has_order(names)
         names = [f"{name} at drive {drive:g}" for name, drive in zip(names, given, strict=True)]
         sizes = np.array([np.abs(np.nan_to_num(one[:100], posinf=0, neginf=0), dtype=float).mean() for one in patterns])
         if (np.sign(np.diff(sizes)) * np.diff(given) < 0).any():
+            if unordered:
+                raise InputError(
+                    f"the names give the files no order, and the readings do not rise with {listed(names)}: "
+                    "list the files one by one, in the order of the drives"
+                )
             doubt = " The readings do not rise with the drive: if these pairs are wrong, list the files in order."
     notes.append(f"{lead}: {listed(names)}.{doubt}")
     return {
         "readings": padded(patterns, notes),
         "drive": np.concatenate(drives) if len(drives) == len(parts) else None,
-        "times_s": None,
-        "interval_s": _common_interval(parts, notes),
+        "times_s": times_s,
+        "interval_s": interval_s,
+        "probes": None,
         "simultaneous": all(part.simultaneous for part in parts),
     }
 

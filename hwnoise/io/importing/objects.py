@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
 from hwnoise.core.recording import Recording
-from hwnoise.io.importing.arrays.variables import Variable, recording_from
+from hwnoise.io.importing.arrays.named import Variable
+from hwnoise.io.importing.arrays.variables import recording_from
 from hwnoise.io.importing.metadata import metadata_of
 from hwnoise.io.importing.options import ReadOptions
 from hwnoise.io.importing.tables.assembly import recording_of
@@ -67,8 +68,6 @@ def _from_xarray(source: Any, options: ReadOptions) -> Recording:
         attributes = {**array.attrs} | {key: value for key, value in source.attrs.items() if key not in array.attrs}
         if name in dataset.coords:
             attributes = {**array.attrs}
-        elif labels := [axis for axis in array.dims if axis in dataset.coords and dataset[axis].dtype.kind in "OU"]:
-            attributes["channel_names"] = dataset[labels[-1]].to_numpy().tolist()
         dimensions = [str(axis) for axis in array.dims]
         variables.append(
             Variable(

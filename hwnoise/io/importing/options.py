@@ -46,6 +46,7 @@ class ReadOptions(Settings):
 
     among_others: ClassVar[bool] = False
     is_dark: ClassVar[bool] = False
+    is_matrix: ClassVar[bool] = False
 
     channels: Annotated[Annotated[tuple[int | str, ...], Field(min_length=1)] | None, BeforeValidator(_items)] = None
     time: int | str | None = None
@@ -75,11 +76,25 @@ class ReadOptions(Settings):
     simultaneous: bool | None = None
     grid: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_sides)] = None
 
+    @property
+    def has_no_levels(self) -> bool:
+        return self.level is not None and str(self.level).lower() == "none"
+
+    @property
+    def each_column_is_a_level(self) -> bool:
+        return str(self.level).lower() == "columns"
+
 
 class LevelOptions(ReadOptions):
     """For one of several files, which may hold the frames of one level as well as patterns of its own."""
 
     among_others = True
+
+
+class MatrixOptions(ReadOptions):
+    """For plain numbers, such as weights, in which a column may be constant or rise and still be wanted."""
+
+    is_matrix = True
 
 
 class DarkOptions(LevelOptions):

@@ -8,20 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwnoise.core.errors import FileError, HwnoiseError, InputError
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, reason
 from hwnoise.io.importing.file_names import darkness, files_in, natural, short_names
 from hwnoise.io.importing.levels import Part, join
-from hwnoise.io.importing.options import DarkOptions, LevelOptions, ReadOptions, RivalsError
-from hwnoise.io.native.netcdf import open_hdf5, read_netcdf
+from hwnoise.io.importing.options import DarkOptions, LevelOptions, MatrixOptions, ReadOptions, RivalsError
 
-_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".dat", ".lvm", ".asc", ".xlsx", ".xlsm", ".xls", ".ods", ".npy", ".npz"),
-    *(".mat", ".h5", ".hdf5", ".hdf", ".nc", ".tdms", ".tif", ".tiff"),
-)
-_HDF5 = b"\x89HDF\r\n\x1a\n"
 _OVERRIDES = ("interval_s", "bandwidth_hz", "integration_s", "simultaneous", "grid")
 
 
@@ -42,9 +37,18 @@ def read_runs(paths: Sequence[PathLike], **options: Any) -> list[Recording]:
     return _read(paths, ReadOptions(**options), runs_apart=True)
 
 
+def read_matrix(source: Any, **options: Any) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """The numbers of one file as (row, column), and notes. Only columns that are named as time or index are left out."""
+    source = Path(source) if isinstance(source, str | os.PathLike) else source
+    recording, _ = _read_one(source, MatrixOptions(**options | {"level": "none"}))
+    return recording.readings.reshape(-1, recording.channels), recording.notes
+
+
 def _read(source: Any, options: ReadOptions, runs_apart: bool) -> list[Recording]:
     notes: list[str] = []
     sources = _named(_expanded(source, notes))
+    given = source if isinstance(source, list | tuple) else [source]
+    in_folder = any(isinstance(one, str | os.PathLike) and not os.path.isfile(one) for one in given)
     paths = [one for _, one in sources if isinstance(one, Path)]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("a file is given twice, and its readings would count twice")
@@ -61,11 +65,11 @@ def _read(source: Any, options: ReadOptions, runs_apart: bool) -> list[Recording
     dark = [(name, _read_one(one, dark_options)[0]) for name, one in darks]
     if options.variable == "all" and len(sources) == 1:
         lit, marked = _dark_apart(_read_all(sources[0][1], options))
-        return [_overridden(join(lit, [*dark, *marked], options, notes), options)]
+        return [_overridden(join(lit, [*dark, *marked], options, True, notes), options)]
     each = LevelOptions(**dict(options)) if len(sources) > 1 else options
     read = [(name, *_read_one(one, each)) for name, one in sources]
     runs = [[part] for part in read] if runs_apart and not dark and all(whole for _, _, whole in read) else [read]
-    return [_overridden(join([part[:2] for part in run], dark, options, [*notes]), options) for run in runs]
+    return [_overridden(join([part[:2] for part in run], dark, options, in_folder, [*notes]), options) for run in runs]
 
 
 def _expanded(source: Any, notes: list[str]) -> list[Any]:
@@ -79,8 +83,21 @@ def _expanded(source: Any, notes: list[str]) -> list[Any]:
     with reading_errors(path):
         if "*" in str(path) and not os.path.exists(path):  # the Windows shell leaves patterns as they are
             folder = next(parent for parent in path.parents if "*" not in str(parent))
-            return files_in(folder, _SUFFIXES, [], path.relative_to(folder).as_posix())
-        return files_in(path, _SUFFIXES, notes) if path.is_dir() else [path]
+            return _files_in(folder, [], path.relative_to(folder).as_posix())
+        return _files_in(path, notes) if path.is_dir() else [path]
+
+
+def _files_in(folder: Path, notes: list[str], pattern: str = "*") -> list[Path]:
+    """A scope saves a screenshot beside each table, and a camera a table of settings beside all its pictures."""
+    from hwnoise.io.importing.formats import endings
+
+    kinds: list[list[str]] = [[], []]
+    usual, others = (files_in(folder, endings(bool(index)), kinds[index], pattern) for index in range(2))
+    if not usual and not others:
+        raise InputError(f"it holds no file that ends in {', '.join(endings(False) + endings(True))}")
+    pictured = not usual or len(others) > 2 * len(usual) + 2
+    notes += kinds[pictured]
+    return others if pictured else usual
 
 
 def _named(sources: list[Any]) -> list[tuple[str, Any]]:
@@ -109,60 +126,13 @@ def _read_all(source: Any, options: ReadOptions) -> list[Part]:
 
 def _read_one(source: Any, options: ReadOptions) -> tuple[Recording, bool]:
     """Its contents, and whether it is a whole recording."""
-    if isinstance(source, Path):
-        with reading_errors(source):
-            return _read_file(source, options)
+    from hwnoise.io.importing.formats import read_file
     from hwnoise.io.importing.objects import read_object
 
-    return read_object(source, options), False
-
-
-def _read_file(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
-    """The format is told by the first bytes: instruments are careless with endings."""
-    from hwnoise.io.importing.arrays import formats
-    from hwnoise.io.importing.arrays.variables import recording_from
-    from hwnoise.io.importing.tables.assembly import recording_of
-
-    if path.exists() and not path.is_file():
-        raise InputError("it is not a regular file")
-    with path.open("rb") as file:
-        start = file.read(520)
-    suffix = path.suffix.lower()
-    if _HDF5 in (start[:8], start[512:]):
-        return _read_hdf5(path, options)
-    if start.startswith((b"PK", b"\xd0\xcf\x11\xe0")) and suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-        from hwnoise.io.importing.tables.sheets import read_sheet
-
-        return recording_of(read_sheet(path, options), options), False
-    if start.startswith(b"PK\3\4") or suffix == ".npz":
-        variables = formats.npz_variables(path)
-        return recording_from(variables, options), any(one.name.strip().lower() == "readings" for one in variables)
-    for signatures, suffixes, read in (
-        ((b"\x93NUMPY",), (".npy",), formats.npy_variables),
-        ((b"MATLAB 5",), (".mat",), formats.mat_variables),
-        ((b"TDSm",), (".tdms",), formats.tdms_variables),
-        ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), (".tif", ".tiff"), formats.tiff_variables),
-    ):
-        if start.startswith(signatures) or suffix in suffixes:
-            return recording_from(read(path), options), False
-    if suffix in (".nc", ".h5", ".hdf5"):
-        raise InputError("it is damaged, or neither netCDF-4 nor HDF5")
-    if suffix in (".json", ".toml", ".html"):
-        raise InputError("it is not a file of readings")
-    from hwnoise.io.importing.tables.text import read_text
-
-    return recording_of(read_text(path, options), options), False
-
-
-def _read_hdf5(path: Path, options: ReadOptions) -> tuple[Recording, bool]:
-    from hwnoise.io.importing.arrays.hdf5 import hdf5_variables
-    from hwnoise.io.importing.arrays.variables import picked, recording_from
-
-    with open_hdf5(path) as file:
-        if "hwnoise-recording" not in str(file.attrs.get("format")):
-            return recording_from(hdf5_variables(path, file), options), False
-    recording = read_netcdf(path)
-    return picked(recording, options) if options.channels or options.units else recording, True
+    if not isinstance(source, Path):
+        return read_object(source, options), False
+    with reading_errors(source):
+        return read_file(source, options)
 
 
 def _overridden(recording: Recording, options: ReadOptions) -> Recording:

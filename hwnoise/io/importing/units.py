@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ _SCPI_OVERLOAD, _SCPI_NAN = 0.9999 * 9.9e37, 9.91e37
 _DURATIONS = {"min": 60.0, "minute": 60.0, "h": 3600.0, "hr": 3600.0, "hour": 3600.0, "d": 86400.0, "day": 86400.0}
 
 
+@lru_cache(1024)
 def _scaled(unit: str) -> tuple[str, str] | None:
     """The prefix and the base of a unit that takes prefixes."""
     for pattern, base in _SCALED:
@@ -46,9 +48,13 @@ def standard(unit: str) -> str:
 def seconds_in(unit: str) -> float | None:
     """None if it is no unit of time."""
     unit = unit.strip().casefold()
-    if match := re.fullmatch(r"(pico|nano|micro|milli|[fpnuμm]|)(s|secs?|seconds?)", unit):
+    if match := re.fullmatch(
+        r"(pico|nano|micro|milli|[fpnuμm]|)(s|se[ck]s?|seconde?s?|sekunden?|segundos?|secondi)", unit
+    ):
         return _PREFIXES[_PREFIX_WORDS.get(match[1], match[1])]
-    return _DURATIONS.get(unit.removesuffix("s")) if unit != "ds" else None
+    return (
+        _DURATIONS.get({"minuten": "min", "stunden": "h"}.get(unit, unit).removesuffix("s")) if unit != "ds" else None
+    )
 
 
 def hertz_in(unit: str) -> float | None:
@@ -89,6 +95,12 @@ def common_base(units: Sequence[str]) -> tuple[str | None, list[float]]:
     parts = [_scaled(unit) or ("", unit) for unit in units]
     bases = {base for _, base in parts}
     return (bases.pop() if len(bases) == 1 else None), [_PREFIXES[prefix] for prefix, _ in parts]
+
+
+def unit_base(unit: str) -> str:
+    """The unit without its prefix. That of dBm is the watt."""
+    base = (_scaled(unit.strip()) or ("", unit.strip()))[1]
+    return "W" if base == "dBm" else base
 
 
 def may_have_markers(values: NDArray[Any]) -> bool:

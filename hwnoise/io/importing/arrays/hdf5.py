@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.core.errors import InputError
-from hwnoise.io.importing.arrays.variables import Variable, check_bytes
+from hwnoise.io.importing.arrays.named import Variable, check_bytes
 from hwnoise.io.mapping import mapped
 from hwnoise.io.native.npz import MAP_ABOVE_BYTES
 

@@ -17,6 +17,8 @@ _WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s\d)\]][^\s)\]]*[)\]])?')
 
 
 def lines_of(chunk: bytes) -> list[str]:
+    if b"\0" in chunk:  # some programs pad their lines
+        chunk = re.sub(rb"(?<!\0)\0++(?=[\r\n]|\Z)", b"", chunk)
     return [line.decode(errors="replace") for line in chunk.splitlines(keepends=True)]
 
 

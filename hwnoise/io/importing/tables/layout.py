@@ -4,15 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, takewhile
+from itertools import accumulate, groupby, takewhile
 
 import numpy as np
 
 from hwnoise.core.errors import InputError
-from hwnoise.io.importing.metadata import Metadata, metadata_of
+from hwnoise.io.importing.metadata import Metadata, bracketed, metadata_of, split_unit
 from hwnoise.io.importing.tables.cells import DARK_WORDS, CellKind, are_plain, is_comment, kind_of, kinds_of, number_of
 from hwnoise.io.importing.tables.table import MAX_COLUMNS, Column
-from hwnoise.io.importing.units import is_unit
+from hwnoise.io.importing.units import is_unit, seconds_in
 
 Row = list[str]
 _VALUES = (CellKind.NUMBER, CellKind.STAMP, CellKind.NEAR_NUMBER)
@@ -37,6 +37,8 @@ def column_of(number: int, label: str, unit: str, cells: Sequence[str], decimal:
         return Column(number, label, "number", np.array(cells, float), unit)
     marks_dark = any(cell.lower() in DARK_WORDS for cell in set(cells))
     kind = CellKind.TEXT if marks_dark else _usual([kind_of(cell) for cell in cells[:100]])
+    if kind is CellKind.NEAR_NUMBER and len(cells) > 3 and len(set(cells)) == 1:  # a mode, such as "2W"
+        kind = CellKind.TEXT
     if kind in (CellKind.TEXT, CellKind.STAMP):
         return Column(number, label, "text" if kind is CellKind.TEXT else "stamp", np.array(cells, object), unit)
     return Column(number, label, "number", np.array([number_of(cell, decimal) for cell in cells], float), unit)
@@ -106,6 +108,27 @@ class _Shape:
     def is_header(self, index: int) -> bool:
         return 2 * self.count(index)[1] > len(self.valued) or is_comment(self.rows[index])
 
+    def is_axis(self, index: int) -> bool:
+        """Whether the row holds the pixels' numbers or wavelengths, which rise smoothly, as those below do not."""
+
+        def is_smooth(row: Row) -> bool:
+            values = np.array([number_of(cell.replace(",", "."), ".") for cell in row[first : self.width]], float)
+            with np.errstate(all="ignore"):
+                steps = np.diff(values)
+                return bool(steps.size > 2 and (np.abs(steps[1:] / steps[:-1] - 1) < 0.2).all())
+
+        kinds = self.kinds[index][: self.width]
+        first = kinds.index(CellKind.NUMBER) if CellKind.NUMBER in kinds else len(kinds)
+        if first == 0 and len(kinds) > 8 and self.rows[index][0] in ("0", "0.0") and not is_smooth(self.rows[index]):
+            first = 1  # the corner of an array
+        below = [self.rows[i] for i in self.voters[-2:] if i > index]
+        wide = len(kinds) - first >= (4 if first else 8)
+        if not (wide and below and is_smooth(self.rows[index])):
+            return False
+        return any(self.usual[column] in _VALUES and kinds[column] in _BLANKS for column in range(first)) or not any(
+            map(is_smooth, below)
+        )
+
     def is_numbering(self, index: int) -> bool:
         """Whether the row is 0, 1, 2 …: the names that pandas gives to the columns of an array."""
         cells = [
@@ -131,6 +154,8 @@ def _first_row(shape: _Shape) -> int:
     if settings and headers and sum(index < headers[0] for index in fitting) < (50 if shape.leads_with_text else 4):
         start = next((index for index in fitting if index > headers[0]), start)
     above = [index for index in reversed(shape.filled) if index < start]
+    if shape.is_axis(start):
+        return start + 1
     if shape.is_numbering(start) and not (above and shape.count(above[0])[1] == len(shape.valued) > 1):
         return start + 1
     return min([start, *takewhile(lambda index: _is_reading(shape, index), above)])
@@ -153,13 +178,35 @@ def _is_reading(shape: _Shape, index: int) -> bool:
     )
     headed = index > 0 and shape.count(index - 1) == (0, len(shape.valued)) and values > others
     led = shape.kind(index, 0) in _VALUES[:2] and row[0].lower() not in DARK_WORDS
-    return not shape.is_numbering(index) and (damaged or headed or repeated or led)
+    return not shape.is_numbering(index) and not shape.is_axis(index) and (damaged or headed or repeated or led)
 
 
-def _header(shape: _Shape, above: Sequence[Row]) -> tuple[Row, Row]:
-    """The row of names and the row of units; either may be empty."""
-    rows = [[row[0].lstrip("#%/! ") or row[0], *row[1:]] for row in above if any(row)][-2:]
+def _header(shape: _Shape, above: Sequence[Row]) -> tuple[Row, Row, Row]:
+    """The row of names, the row of units, and the row over the names; any may be empty."""
+    filled = [index for index, row in enumerate(above) if any(row)][-4:]
+    rows = [_uncommented(above[index]) for index in filled]
+    if len(rows) > 1 and shape.is_axis(filled[-1]) and len(rows[-2]) >= shape.width and all(rows[-2][: shape.width]):
+        rows.pop()  # the pixels have names too
+    names, units = _names_and_units(shape, rows[-2:])
+    over = rows[-3 if units else -2] if names and len(rows) > 1 + bool(units) else []
+    return names, units, over
 
+
+def _uncommented(row: Row) -> Row:
+    marked = row[1:] if all(cell.startswith("%") for cell in row) else []
+    return [row[0].lstrip("#%/! ") or row[0], *([cell[1:] for cell in marked] or row[1:])]
+
+
+def _headings(over: Row, names: Row) -> Row:
+    """A merged cell shows as its text and then empty cells. A title does too, but is alone in the first column."""
+    if not any(over[1:]) or len(over) < len(names) or (all(over) and len(set(over)) == len(over)):
+        return []
+    if kind_of(over[1]) is CellKind.NUMBER and not any(over[2:]):  # a setting
+        return []
+    return list(accumulate(over, lambda left, cell: cell or left))
+
+
+def _names_and_units(shape: _Shape, rows: Sequence[Row]) -> tuple[Row, Row]:
     def named(row: Row) -> list[str]:
         return [row[column] for column in shape.valued if column < len(row) and row[column]]
 
@@ -219,7 +266,8 @@ def find_layout(rows: Sequence[Row], first_row: int | None, decimal: str | None,
     shape = _Shape([[] for _ in rows[:first_row]] + list(rows[first_row:]) if first_row else rows)
     first = _first_row(shape) if first_row is None else first_row
     above = list(rows[:first])
-    names, units = _header(shape, above)
+    names, units, over = _header(shape, above)
+    headings = _headings(over, names)
     kept = [i for i in shape.filled if i >= first and shape.count(i)[0] and shape.count(i)[0] >= shape.count(i)[1]]
     data = [rows[index] for index in kept if index >= shape.voters[0] or not shape.keyed(index)]
     data = data or [rows[index] for index in shape.voters]
@@ -228,11 +276,18 @@ def find_layout(rows: Sequence[Row], first_row: int | None, decimal: str | None,
     reach = max(shape.width, min(len(names), max(len(rows[index]) for index in shape.voters)))
     check_filled(data, reach)
     for number in range(reach):
-        label, unit = (row[number] if number < len(row) else "" for row in (names, units))
+        label, unit, heading = (row[number] if number < len(row) else "" for row in (names, units, headings))
+        if heading and label in ("", heading) and over[number]:  # merged downwards
+            label, heading = heading, ""
+        elif (
+            heading and not split_unit(label)[1] and not seconds_in(bracketed(heading)) and is_unit(bracketed(heading))
+        ):
+            unit = unit or bracketed(heading)
         cells = [row[number] if number < len(row) else "" for row in data]
         present = any(rows[index][number:][:1] not in ([], [""]) for index in shape.voters)
         if present or (label and number < shape.width):
             columns.append(column_of(number, label, unit, cells, decimal))
+            columns[-1].heading = heading
         else:
             unused.append(number)
     metadata = metadata_of(_entries(above, names, rows[first:], unused))

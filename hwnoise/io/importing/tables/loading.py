@@ -93,10 +93,19 @@ def label_of(cell: str) -> str:
     )
 
 
-def load(
-    table: RawTable, roles: Roles, options: ReadOptions
-) -> tuple[FloatArray, FloatArray | None, dict[Any, Labels]]:
-    """The readings as (row, channel), the times in seconds, and the columns of labels."""
+@dataclass
+class Loaded:
+    readings: FloatArray
+    """As (row, channel)."""
+    times_s: FloatArray | None
+    labels: dict[Column, Labels]
+    block_rows: int
+    """After how many rows a counter of rows starts again each time, or 0."""
+
+
+def load(table: RawTable, roles: Roles, options: ReadOptions) -> Loaded:
+    if not roles.channels:
+        raise InputError("it holds no column of readings")
     stamps = {}
     if stamped := [column for column in roles.times if column.kind != "number"]:
         from hwnoise.io.importing.tables.stamps import Stamps
@@ -109,11 +118,15 @@ def load(
     labels = {column: Labels(column, _Growing(table.rows_expected), {}) for column in labelled}
     readings = _Growing(table.rows_expected, len(roles.channels))
     clocks = {column: _Growing(table.rows_expected, 1 + (column in stamps)) for column in roles.times}
-    # Index columns are read only so that a row of another sort shows.
+    counters = [column.number for column in roles.indices[-1:] if column.name in ("", "row", "line", "y")]
+    starts: list[int] = []
+    # Other index columns are read only so that a row of another sort shows.
     numbers = [column.number for column in (*roles.channels, *roles.indices, *roles.times) if column not in stamps]
     for block in table.blocks(numbers, [column.number for column in (*stamps, *labels)]):
         if not (count := len(block[numbers[0]])):
             continue
+        for number in counters:
+            starts += (len(readings) + np.flatnonzero(block[number] == roles.indices[-1].sample[0])).tolist()
         with readings.more(count) as rows:
             cells = [block[column.number] for column in roles.channels]
             if len(cells) < 24:
@@ -135,4 +148,6 @@ def load(
         stamps[column].seconds(clock.array(), len(stamps) > 1) if column in stamps else clock.array().ravel()
         for column, clock in clocks.items()
     ]
-    return readings.array(), sum(parts[1:], parts[0]) if parts else None, labels
+    lengths = set(np.diff([*starts, len(readings)]).tolist())
+    block_rows = lengths.pop() if len(lengths) == 1 < len(starts) < len(readings) else 0
+    return Loaded(readings.array(), sum(parts[1:], parts[0]) if parts else None, labels, block_rows)

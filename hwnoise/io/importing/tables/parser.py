@@ -73,7 +73,7 @@ class Parser:
                 header=None,
                 nrows=most,
                 dtype=dict.fromkeys(texts, object) or None,
-                na_values=dict.fromkeys(numbers, MISSING),
+                na_values=MISSING,
                 keep_default_na=False,
                 skipinitialspace=True,
                 low_memory=False,
@@ -84,7 +84,8 @@ class Parser:
             return None
         if len(frame) == most or not max((*numbers, *texts)) < frame.shape[1] <= self._layout.width:
             return None
-        block = {number: frame[number].to_numpy() for number in (*numbers, *texts)}
+        block = {number: frame[number].to_numpy() for number in numbers}
+        block |= {number: frame[number].to_numpy(object, na_value="") for number in texts}
         if any(block[n].dtype.kind not in "fi" for n in numbers) or (b'"' in chunk and len(frame) < chunk.count(b"\n")):
             return None
         # A gap in every column may be an empty row. Between spaces, any gap may be a cell that is left out.

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from hwnoise.io.extras import require
 from hwnoise.io.importing.options import ReadOptions, RivalsError
 from hwnoise.io.importing.tables.body import RowReader
 from hwnoise.io.importing.tables.layout import Row, TableLayout, find_layout
+from hwnoise.io.importing.tables.profiles import profile_of
 from hwnoise.io.importing.tables.table import SAMPLE_ROWS, Block, RawTable
 
 MAX_CELLS = 50_000_000
@@ -27,10 +28,11 @@ def read_sheet(path: Path, options: ReadOptions) -> RawTable:
             names = [name for name in book.sheet_names if (options.variable or name).lower() == name.lower()]
             if not names:
                 raise InputError(f"--variable: it has no sheet {options.variable!r}, only {book.sheet_names}")
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-                for name in names
-            }
+            merges = path.suffix.lower() != ".ods"  # calamine knows none in that format
+            opened = {name: book.get_sheet_by_name(name, load_merged_cells=merges) for name in names}
+            sheets = {name: sheet.to_python(skip_empty_area=False) for name, sheet in opened.items()}
+            for name in names * merges:
+                _fill_merged(sheets[name], opened[name].merged_cell_ranges)
     except calamine.CalamineError as error:
         raise InputError(f"it is damaged, or not a spreadsheet: {error}") from error
     layouts = _layouts(sheets, options)
@@ -49,7 +51,20 @@ def read_sheet(path: Path, options: ReadOptions) -> RawTable:
             yield reader.block(some)
         reader.finish()
 
-    return RawTable(layout.columns, blocks, len(sheets[name]), layout.metadata, notes)
+    return RawTable(
+        layout.columns, blocks, len(sheets[name]), layout.metadata, notes, profile_of(map(",".join, layout.above))
+    )
+
+
+def _fill_merged(cells: list[list[Any]], ranges: Iterable[tuple[tuple[int, int], tuple[int, int]]]) -> None:
+    """Gives a merged cell's value to all that it covers. A title, alone in its row, stays as it is."""
+    for (top, left), (bottom, right) in ranges:
+        if top < len(cells) and left < len(cells[top]):
+            value, alone = cells[top][left], sum(cell != "" for cell in cells[top]) == 1
+            if alone and not any(row[:left] != [""] * left for row in cells[top + 1 : top + 10]):
+                continue
+            for row in cells[top : bottom + 1]:
+                row[left : right + 1] = [value] * len(row[left : right + 1])
 
 
 def _layouts(sheets: dict[str, list[list[Any]]], options: ReadOptions) -> dict[str, TableLayout]:

@@ -8,7 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnoise.io.importing.choosing import Choices
 from hwnoise.io.importing.metadata import Metadata, split_unit, words
+from hwnoise.io.importing.tables.motion import is_plainly_noise
+from hwnoise.io.importing.tables.profiles import GENERAL, Profile, profile_of
 
 MAX_COLUMNS = 100_000
 SAMPLE_ROWS = 1000
@@ -25,6 +28,12 @@ class Column:
     sample: NDArray[Any]
     """The first rows: floats if it holds numbers, else strings."""
     stated_unit: str = ""
+    heading: str = ""
+    """What stands over its label and those of its neighbours, as in a merged cell."""
+
+    @cached_property
+    def is_noise(self) -> bool:
+        return is_plainly_noise(self.sample)
 
     @cached_property
     def name(self) -> str:
@@ -48,6 +57,16 @@ class RawTable:
     rows_expected: int
     metadata: Metadata = field(default_factory=Metadata)
     notes: list[str] = field(default_factory=list)
+    profile: Profile = GENERAL
+    block_rows: int = 0
+    """The length of the blocks that empty lines part it into, if it has no names and they are all alike."""
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices({column.number: column.label for column in self.columns})
+
+    def spelled(self, columns: Sequence[Column]) -> str:
+        return self.choices.spelled([column.number for column in columns])
 
 
 def table_of(vectors: Sequence[tuple[str, NDArray[Any], str]], metadata: Metadata, notes: list[str]) -> RawTable:
@@ -77,7 +96,7 @@ def table_of(vectors: Sequence[tuple[str, NDArray[Any], str]], metadata: Metadat
                     block[number] = numbers_of(cells, range(first + 1, first + rows + 1), columns[number], ".", "row")
             yield block | {number: _strings(block[number]) for number in texts}
 
-    return RawTable(columns, blocks, len(arrays[0]), metadata, notes)
+    return RawTable(columns, blocks, len(arrays[0]), metadata, notes, profile_of([",".join(c.label for c in columns)]))
 
 
 def _strings(values: NDArray[Any]) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import numpy as np
 from hwnoise.core.errors import InputError
 from hwnoise.io.importing.options import ReadOptions
 from hwnoise.io.importing.tables.body import RowReader
+from hwnoise.io.importing.tables.cells import is_comment
 from hwnoise.io.importing.tables.dialect import find_separator, lines_of, split_rows
 from hwnoise.io.importing.tables.layout import Row, TableLayout, find_layout
 from hwnoise.io.importing.tables.parser import Parser
+from hwnoise.io.importing.tables.profiles import profile_of
 from hwnoise.io.importing.tables.table import SAMPLE_ROWS, Block, RawTable
 
 MAX_LINE_BYTES = 4 << 20
@@ -28,6 +31,9 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 def read_text(path: Path, options: ReadOptions) -> RawTable:
     encoding = options.encoding or _encoding(path)
     lines = _first_lines(path, encoding, options.first_line or 0)
+    profile = profile_of(lines)
+    if profile.aside:
+        lines = ["\n" if re.match(profile.aside, line) else line for line in lines]
     separator = options.separator or find_separator(lines, options.decimal)
     numbered = list(split_rows(lines, separator))
     places, rows = [place for place, _ in numbered], [row for _, row in numbered]
@@ -46,7 +52,17 @@ def read_text(path: Path, options: ReadOptions) -> RawTable:
     size = path.stat().st_size
     sampled = lines[first_line - 1 :]
     rows_expected = size * len(sampled) // sum(map(len, sampled))
-    return RawTable(layout.columns, blocks, rows_expected, layout.metadata, notes)
+    return RawTable(layout.columns, blocks, rows_expected, layout.metadata, notes, profile, _block_rows(layout, rows))
+
+
+def _block_rows(layout: TableLayout, rows: Sequence[Row]) -> int:
+    lengths = [len(list(run)) for filled, run in groupby(rows[layout.first_row :], _holds_readings) if filled]
+    alike = len(lengths) > 2 and len(set(lengths[:-1])) == 1 and 1 < lengths[0] >= lengths[-1]
+    return lengths[0] if alike and not layout.names and layout.width > 1 else 0
+
+
+def _holds_readings(row: Row) -> bool:
+    return any(row) and not is_comment(row)
 
 
 def _from_line(chunks: Iterator[bytes], line: int) -> Iterator[bytes]:
@@ -101,8 +117,8 @@ def _first_lines(path: Path, encoding: str, skipped: int) -> list[str]:
         raise InputError("it is empty")
     if skipped > len(lines):
         raise InputError(f"--first-line is {skipped}, past its end or the limit of {MAX_HEADER_LINES:,} lines")
-    if sum(line.count("\0") for line in lines[:20]) > 20 or any(re.search("[\1-\6]", line) for line in lines[:20]):
-        raise InputError("it is neither text nor a format that hwnoise reads")
+    if len(re.findall("\0+", start := "".join(lines[:20]))) > 20 or re.search("[\1-\6]", start):
+        raise InputError("it is neither text nor a format that hwnoise reads: export it as CSV, or save it with numpy")
     lines[0] = lines[0].removeprefix("\ufeff")
     return lines
 

@@ -22,6 +22,8 @@ class RowTimes:
     """None where they cannot be trusted row by row."""
     even: bool = False
     restarts: list[int] = field(default_factory=list)
+    segments_s: list[FloatArray] = field(default_factory=list)
+    """The times between the restarts."""
 
 
 def unit_seconds(column: Column, chosen: str | None, stated: str, notes: list[str]) -> float:
@@ -80,7 +82,7 @@ def find_timing(times: FloatArray, stated_s: float | None, stamped: bool, notes:
     if direction < 0:
         notes.append("The times fall from row to row; the rows were kept in their order.")
     elif backwards and complete and not stamped and _are_restarts(times, backwards, interval):
-        timing.restarts = backwards
+        timing.restarts, timing.segments_s = backwards, np.split(times, backwards)
     elif backwards:
         notes.append(f"The time steps back at reading {backwards[0] + 1:,}, so only the interval is used.")
     if not complete:
