@@ -71,22 +71,25 @@ def output_correlation(residuals: FloatArray) -> Estimate | None:
     return Estimate(value, max(value - reach, min(value, -1.0)), min(value + reach, max(value, 1.0)))
 
 
-def readout_noise(growth: Growth, load: Load, rows: int, apart: Iterable[GrowthName]) -> NoiseModel:
+def readout_noise(growth: Growth, load: Load, apart: Iterable[GrowthName]) -> NoiseModel:
     """The scatter as a `NoiseModel`, without the terms in `apart`. Other terms that it lacks enter with their mean."""
     scatter = growth.scatter
     sizes, held = scatter.growth, {"shot", "own_gain", *apart}
     factor = sum(sizes.get(name, 0.0) * each.mean() for name, each in load.together.items())
     own = sum(sizes.get(name, 0.0) * each.mean(axis=0) for name, each in load.own.items() if name not in held)
-    additive = scatter.steady + factor * scatter.covariance + np.eye(len(scatter.covariance)) * own
-    variances, shared = factors_of(additive, rows)
-    mean = float(variances.mean())
-    uneven = mean > 0 and variances.std() / mean > 3 * math.sqrt(2 / rows)
+    additive = growth.floor + factor * scatter.covariance + np.eye(len(scatter.covariance)) * own
+    # A shared source must stand out from the whole noise under which it was seen, and not only from the floor.
+    whole, rows = np.maximum(growth.seen_under, np.diag(additive)), growth.rows
+    shared = factors_of(additive + np.diag(whole - np.diag(additive)), rows)[1]
+    variances = np.diag(additive) - (shared**2).sum(axis=0)
+    mean, variances = max(float(variances.mean()), 0.0), np.maximum(variances, 0.0)
+    uneven = mean > 0 and variances.std() > 2 * math.sqrt(2 / rows) * whole.mean()
     modes = [Mode(intensity=(each**2).mean() / 2, loadings=each / np.sqrt((each**2).mean())) for each in shared]
     # A source that reaches all outputs alike is the papers' correlated additive noise.
-    common = len(shared) == 1 and shared[0].std() < 3 * math.sqrt(mean / rows)
+    common = len(shared) == 1 and shared[0].std() < 3 * math.sqrt(whole.mean() / rows)
     return NoiseModel(
         additive_uncorrelated=mean / 2,
-        additive_profile=variances / mean if uneven else None,
+        additive_profile=variances / variances.mean() if uneven else None,
         additive_correlated=modes[0].intensity if common else 0.0,
         structure=() if common else modes,
         multiplicative_uncorrelated=sizes.get("own_gain", 0.0) / 2,

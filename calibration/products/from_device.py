@@ -32,7 +32,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
     scale, modelled = abs(cells.scale), respond(cells.model, recording.weights)
     noise, held_out = fit_reading_noise(writes, modelled * cells.scale), HeldOutProducts(writes)
     growth, (missed, missed_by_power) = noise.growth, held_out.missed(noise.growth)
-    output = shared.readout_noise(growth, noise.load, len(noise.residuals), apart=["read", "light"])
+    output = shared.readout_noise(growth, noise.load, apart=["read", "light"])
     mean_variance = float(np.mean(noise.residuals**2))
     clip, bits = converter_of(writes, 2 * output.additive_uncorrelated, mean_variance)
     additive = max(output.additive_uncorrelated + (missed - bool(bits) * writes.step**2 / 12) / 2, 0.0)

@@ -1,6 +1,7 @@
 """The calibration of products that a lab already has."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,17 +22,16 @@ _SHOWN_ROWS, _SHOWN_OUTPUTS = 1000, 4
 def calibrate_table(products: Products) -> Calibration:
     fit = TableFit(products)
     residuals, scale = fit.residuals[fit.studied], _largest_weight(fit)
-    read = fit.growth.sizes.get("read")
     estimates = shared.error_split(None if fit.intended is None else fit.totals, fit.squares, fit.variance) | {
         "programming_sd": _programming_sd(fit),
-        "read_sd": shared.root_of(shared.bounded(*read), scale) if read and scale else None,
+        "read_sd": _read_sd(fit, scale),
         "output_correlation": shared.output_correlation(residuals),
     }
     if products.outputs == 1:
         del estimates["output_correlation"]
     span = (float(fit.load.signal.min()), float(fit.load.signal.max()))
     matrix = _matrix(fit, estimates["programming_sd"], scale)
-    noise = (matrix and matrix.output) or shared.readout_noise(fit.growth, fit.load, len(fit.y), apart=()).replace(
+    noise = (matrix and matrix.output) or shared.readout_noise(fit.growth, fit.load, apart=()).replace(
         span=span if span[0] < span[1] else None
     )
     spread = shared.mean_of(fit.squares)
@@ -96,13 +96,21 @@ def _programming_sd(fit: TableFit) -> Estimate | None:
     return shared.root_of(shared.bounded(variance, error))
 
 
+def _read_sd(fit: TableFit, scale: float) -> Estimate | None:
+    """Other terms grow much as read noise does. If it did not stand out beside them, it may be 0."""
+    if not (size := fit.growth.sizes.get("read")) or not scale:
+        return None
+    found = shared.root_of(shared.bounded(*size), scale)
+    return found if "read" in fit.growth.scatter.growth else replace(found, low=0.0)
+
+
 def _matrix(fit: TableFit, programming_sd: Estimate | None, scale: float) -> MatrixModel | None:
     """The same hardware with other weights: they err as these did, and the outputs are as noisy."""
     if programming_sd is None or fit.intended is None or (scales := _full_scales(fit)) is None:
         return None
     # A `MatrixModel`'s drives end at 1, so the largest input stands for that.
     largest_input = max(float(fit.x.max()), -float(fit.x.min()))
-    output = shared.readout_noise(fit.growth, fit.load, len(fit.y), apart=["read"])
+    output = shared.readout_noise(fit.growth, fit.load, apart=["read"])
     signed = bool(fit.intended.min() < 0)
     return MatrixModel(
         inputs=fit.x.shape[1],

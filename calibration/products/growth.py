@@ -5,6 +5,7 @@ least-squares fit of that to r r', in the inner product <A, B> = tr(P A P B), wi
 noise in a quiet direction counts as much as noise in a loud one, and the fit is unbiased whatever the tails.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,12 @@ class Growth:
     """With the terms that stand out from chance."""
     sizes: dict[GrowthName, tuple[float, float]]
     """Each term's size and its standard error, if it is fitted beside those. It may be negative."""
+    floor: FloatArray
+    """As it was fitted: unbiased, but perhaps with negative variances."""
+    seen_under: FloatArray
+    """Each output's whole variance in the rows that tell most of the floor. It sets the floor's error."""
+    rows: float
+    """How many those are."""
     floor_variance: tuple[float, float] | None = None
     """The mean of the floor's diagonal, with its standard error."""
     floor_covariance: tuple[float, float] | None = None
@@ -133,7 +140,7 @@ def fit_growth(residuals: FloatArray, load: Load, covariance: FloatArray) -> Gro
     """From some rows' residuals (row, output), in their order, and the mean covariance of all rows."""
     rows, outputs = residuals.shape
     if not covariance.any():
-        return Growth(Scatter(covariance=covariance), {})
+        return Growth(Scatter(covariance=covariance), {}, covariance, np.diag(covariance), rows)
     terms = _Terms(load, covariance, rows)
     pulled = residuals @ terms.precision
     seen, inner = terms.against_outer(pulled), terms.against_each_other()
@@ -159,11 +166,7 @@ def fit_growth(residuals: FloatArray, load: Load, covariance: FloatArray) -> Gro
     def errors(active: BoolArray) -> FloatArray:
         return np.asarray(np.sqrt(((groups @ fit.inverse(active)) ** 2).sum(axis=0)))
 
-    while active.any():
-        sureness = np.where(active, fit.sizes(active) / np.maximum(errors(active), 1e-300), np.inf)
-        if sureness.min() >= _SIGNIFICANT:
-            break
-        active[sureness.argmin()] = False
+    active = _significant(fit, errors, active)
 
     def sum_of(*names: GrowthName) -> tuple[float, float] | None:
         chosen = np.isin(terms.names, names) & fit.varies
@@ -180,10 +183,25 @@ def fit_growth(residuals: FloatArray, load: Load, covariance: FloatArray) -> Gro
     return Growth(
         _scatter(terms, fit, active, covariance),
         {name: size for name in terms.names if (size := sum_of(name))},
+        *((fit.floor(fit.sizes(active)), np.diag(fit.observed)) if active.any() else (covariance, np.diag(covariance))),
+        1 / float(fit.weights @ fit.weights) if active.any() else rows,
         mean_of_floor(np.eye(outputs) / outputs),
         mean_of_floor((1 - np.eye(outputs)) / max(outputs * (outputs - 1), 1)),
         sum_of("own_gain", "shared_gain"),
     )
+
+
+def _significant(fit: _Fit, errors: Callable[[BoolArray], FloatArray], active: BoolArray) -> BoolArray:
+    """Drops the least sure term until all stand out. Like terms hide each other, so each then gets a try alone."""
+
+    def sureness(terms: BoolArray) -> FloatArray:
+        return np.where(terms, fit.sizes(terms) / np.maximum(errors(terms), 1e-300), np.inf)
+
+    singles, active = np.eye(len(active), dtype=bool)[fit.varies], active.copy()
+    while (found := sureness(active)).min() < _SIGNIFICANT:
+        active[found.argmin()] = False
+    sure = [active, *(single for single in singles if sureness(single).min() >= _SIGNIFICANT)]
+    return max(sure, key=lambda terms: float(fit.sizes(terms) @ fit.score))
 
 
 def _scatter(terms: _Terms, fit: _Fit, active: BoolArray, covariance: FloatArray) -> Scatter:

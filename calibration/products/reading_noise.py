@@ -1,5 +1,6 @@
 """The noise that each reading of a device draws anew, and what the whole model misses on held-out vectors."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from hwnoise.calibration.products.estimates import error_split, mean_of
 from hwnoise.calibration.products.growth import Growth, fit_growth
 from hwnoise.calibration.products.writes import Writes
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.products.model import ProductEvidence
@@ -17,7 +18,7 @@ from hwnoise.core.products.scatter import GrowthName, Load
 
 _RESOLVED = 0.35  # in squared steps of the ADC: with less variance, repeats no longer show the rounding as noise
 _LEAST_BURSTS = 6
-_MOST_VALUES = 1 << 20
+_MOST_VALUES, _MOST_WRITES = 1 << 20, 20
 _SHOWN_OUTPUTS, _SHOWN_WRITES = 4, 16
 
 
@@ -30,7 +31,7 @@ def load_of(inputs: FloatArray, held: FloatArray, *, signed: bool) -> Load:
     return Load(signal, own, {})
 
 
-def _rows_of(load: Load, rows: FloatArray) -> Load:
+def _rows_of(load: Load, rows: IntArray | BoolArray) -> Load:
     return Load(load.signal[rows], {name: each[rows] for name, each in load.own.items()}, {})
 
 
@@ -53,33 +54,40 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
     if floors := [rail for rail in writes.rails if rail is not None and rail not in writes.far_rails]:
         clear = np.abs(readings.mean(axis=(2, 3)).sum(axis=0) / counts - floors[0]) > 2.5 * np.sqrt(variances)
         resolved &= clear if (resolved & clear).sum() >= _LEAST_BURSTS else True
-    if resolved.sum() >= _LEAST_BURSTS:
+    if resolved.sum() >= _LEAST_BURSTS or not writes.step:
         from scipy.linalg import helmert
 
         # These contrasts of n repeats are n - 1 independent draws of the noise.
-        residuals = (helmert(writes.repeats) @ readings).reshape(len(readings), -1, readings.shape[3])
-        inputs, kept = (
-            np.repeat(each, writes.repeats - 1, axis=-2) for each in (vectors, (usable & resolved)[..., None])
-        )
+        contrasts = helmert(writes.repeats) @ (readings - readings[:, :, :1])
+        inputs = writes.curve(np.repeat(vectors, writes.repeats - 1, axis=0))
+        load = load_of(inputs, modelled, signed=writes.recording.signed_weights)
+        residuals, kept = contrasts.reshape(load.signal.shape), np.repeat(usable & resolved, writes.repeats - 1, axis=1)
     else:
-        inputs, residuals, kept = _fit_residuals(writes)
+        residuals, load, kept = _fit_residuals(writes, modelled)
     rows = np.flatnonzero(kept)
     rows = rows[:: -(-len(rows) // max(_MOST_VALUES // readings.shape[3], 8 * readings.shape[3]))]
-    load = _rows_of(load_of(writes.curve(inputs), modelled, signed=writes.recording.signed_weights), rows)
-    residuals = residuals.reshape(-1, readings.shape[3])[rows]
+    load, residuals = _rows_of(load, rows), residuals[rows]
     return ReadingNoise(fit_growth(residuals, load, residuals.T @ residuals / len(rows)), load, residuals)
 
 
-def _fit_residuals(writes: Writes) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The vectors of the first fit, their residuals (write, vector, channel) at the noise's size, and which count."""
-    recording, chosen = writes.recording, writes.recording.roles == Role.FIRST_HALF
-    residuals, kept = np.zeros(recording.readings.shape), np.zeros(writes.usable.shape, bool)
-    for write, readings in enumerate(recording.readings):
-        rows, columns, solver = writes.design(write, Role.FIRST_HALF)
-        free = 1 - np.einsum("ij,ji->i", columns, solver)
-        residuals[write, rows] = (readings[rows] - columns @ (solver @ readings[rows])) / np.sqrt(free + 1e-9)[:, None]
-        kept[write, rows] = (free > 0.3) & columns[:, 1:].any(axis=1)
-    return recording.inputs[chosen], residuals[:, chosen], kept[:, chosen]
+def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Load, BoolArray]:
+    """The residuals of the weights' fits, what they grow with, and which of them count.
+
+    A residual is a mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
+    """
+    recording, residuals, loads, kept = writes.recording, [], [], []
+    for write, role in itertools.product(range(min(recording.writes, _MOST_WRITES)), list(Role)[:2]):
+        rows, columns, solver = writes.design(write, role)
+        mix, lit = np.eye(len(columns)) - columns @ solver, columns[:, 1:].any(axis=1)
+        size = mix**2 @ lit  # in the dark, every reading rounds alike
+        load = load_of(writes.curve(columns[:, 1:]), modelled[write, None], signed=recording.signed_weights)
+        shares = mix**2 / (size[:, None] + 1e-12)
+        residuals.append(mix @ recording.readings[write, rows] / np.sqrt(size + 1e-12)[:, None])
+        loads.append(Load(load.signal, {name: shares @ each for name, each in load.own.items()}, {}))
+        kept.append(lit & (size > 0.3))
+    own = {name: np.concatenate([load.own[name] for load in loads]) for name in loads[0].own}
+    whole = Load(np.concatenate([load.signal for load in loads]), own, {})
+    return np.concatenate(residuals), whole, np.concatenate(kept)
 
 
 class HeldOutProducts:

@@ -38,7 +38,10 @@ class Writes:
         self.recording, readings = recording, recording.readings
         repeated = recording.roles == Role.REPEATED
         self.repeats = int(np.argmax(recording.inputs[repeated].any(axis=1)))  # the first repeated vector is 0
-        sample = readings[:: -(-readings.size // (1 << 21))]
+        # On a quiet device, equal vectors or even levels would pile readings up as a rail does.
+        distinct = np.unique(recording.inputs, axis=0, return_index=True)[1]
+        sample = readings[min(recording.levels, recording.writes - 1) :, distinct]
+        sample = sample[:: -(-sample.size // (1 << 21))]
         self.rails, self.step = rails_of(sample), _step_of(sample)
         at_zero = readings[:, ~recording.inputs.any(axis=1)]
         if not np.isfinite(at_zero).any():
