@@ -36,6 +36,8 @@ class Cells:
     model: MatrixModel
     """Only its cells are filled in."""
     scale: float
+    scale_error: float
+    """Its relative standard error."""
     stuck: BoolArray
     programming: Estimate
     """The variance between two writes of one matrix, over two."""
@@ -97,7 +99,7 @@ def fit_cells(writes: Writes) -> Cells:
     low = -float(recording.signed_weights)
     middle = (np.abs(settings[seconds] - (1 + low) / 2) < _MIDDLE * (1 - low) / 2) & (settings[seconds] != 0) & ~stuck
     programming = mean_over_cells(between / scale**2, middle if middle.sum() > 4 else ~stuck)
-    return Cells(model, scale, stuck, programming, settings[scored], misses(model, scale, scored))
+    return Cells(model, scale, ladder.scale_error, stuck, programming, settings[scored], misses(model, scale, scored))
 
 
 class _Ladder:
@@ -130,6 +132,9 @@ class _Ladder:
         ends = common if self.line is None else self.line
         self.scale = float(ends[-1] - ends[0]) / 2 if signed and self.line is not None else max(ends[::-1], key=abs)
         self.table, self.common, self.noise = table / self.scale, common / self.scale, noise / self.scale**2
+        self.scale_error = math.sqrt(
+            self.noise / (~stuck).sum()
+        )  # of one level's mean, and about that of the line's end
 
     def _line(self, common: FloatArray, variance: float) -> FloatArray | None:
         """The straight line through the inner levels, if it fits them. Errors that an end cuts off shift its mean."""

@@ -50,7 +50,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
     read, snapshot = growth.sizes.get("read"), recording.snapshot
     estimates = held_out.errors() | {
         "programming_sd": shared.root_of(cells.programming),
-        "read_sd": shared.root_of(shared.bounded(*read), scale) if read else _unseen(growth),
+        "read_sd": _read_sd(*read, cells) if read else _unseen(growth),
         **_readout_estimates(growth, recording),
     }
     if recording.channels > 1 and recording.simultaneous and (found := shared.output_correlation(noise.residuals)):
@@ -80,6 +80,11 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
             **shared.origin_of(recording.readings),
         ),
     )
+
+
+def _read_sd(variance: float, error: float, cells: Cells) -> Estimate:
+    error = math.hypot(error, 2 * variance * cells.scale_error)
+    return shared.root_of(shared.bounded(variance, error), abs(cells.scale))
 
 
 def _unseen(growth: Growth) -> Estimate | None:

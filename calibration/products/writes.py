@@ -50,6 +50,10 @@ class Writes:
         reach = float(np.abs(sample[np.isfinite(sample)] - self.rest).max())
         # A rail at the dark level is the floor of a counter or an ADC. Without its readings, no dim ones would be left.
         self.far_rails = [rail for rail in self.rails if rail is not None and abs(rail - self.rest) > reach / 4]
+        self.rails = (
+            self.rails[0] if self.rails[0] is not None or (readings < self.rest).any() else self.rest,
+            self.rails[1],
+        )
         self.usable = (np.isfinite(readings) & ~np.isin(readings, self.far_rails)).all(axis=2)
         """As (write, vector)."""
 

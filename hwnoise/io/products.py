@@ -13,7 +13,7 @@ from hwnoise.core.errors import FileError, InputError
 from hwnoise.core.products.measured import Products
 from hwnoise.core.products.recording import MatrixRecording
 from hwnoise.io.atomic import PathLike, checked_path, replacing
-from hwnoise.io.importing.recordings import read_recording, reading_errors
+from hwnoise.io.importing.recordings import read_matrix, reading_errors
 from hwnoise.io.native import matrix_recordings
 from hwnoise.io.native.netcdf import open_hdf5
 from hwnoise.io.native.npz import read_npz
@@ -104,8 +104,8 @@ def read_table(source: PathLike, **options: Any) -> tuple[NDArray[Any], tuple[st
         path = path.with_name(name)
         holds_arrays = path.suffix.lower() in (".npz", ".mat", ".h5", ".hdf5", ".nc")
         options |= {"variable" if holds_arrays else "channels": part}
-    table = read_recording(path, **{"level": "none"} | options)
-    return table.readings.reshape(-1, table.channels), tuple(f"{path.name}: {note}" for note in table.notes)
+    table, notes = read_matrix(path, **options)
+    return table, tuple(f"{path.name}: {note}" for note in notes)
 
 
 def write_products(products: Products, path: PathLike) -> None:
