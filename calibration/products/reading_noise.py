@@ -1,6 +1,5 @@
 """The noise that each reading of a device draws anew, and what the whole model misses on held-out vectors."""
 
-import itertools
 import math
 from dataclasses import dataclass
 
@@ -51,9 +50,9 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
     counts = np.maximum(usable.sum(axis=0), 1)
     variances = readings.var(axis=2, ddof=1).mean(axis=2).sum(axis=0) / counts
     resolved = usable.any(axis=0) & (variances >= _RESOLVED * writes.step**2)
-    if floors := [rail for rail in writes.rails if rail is not None and rail not in writes.far_rails]:
-        clear = np.abs(readings.mean(axis=(2, 3)).sum(axis=0) / counts - floors[0]) > 2.5 * np.sqrt(variances)
-        resolved &= clear if (resolved & clear).sum() >= _LEAST_BURSTS else True
+    clear = _clear_of_floor(writes, writes.curve(vectors), np.sqrt(variances)[:, None])
+    if (usable & resolved & clear).sum() >= _LEAST_BURSTS * len(usable) / 2:
+        usable = usable & clear
     if resolved.sum() >= _LEAST_BURSTS or not writes.step:
         from scipy.linalg import helmert
 
@@ -64,27 +63,37 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
         residuals, kept = contrasts.reshape(load.signal.shape), np.repeat(usable & resolved, writes.repeats - 1, axis=1)
     else:
         residuals, load, kept = _fit_residuals(writes, modelled)
-    rows = np.flatnonzero(kept)
+    if len(rows := np.flatnonzero(kept)) < 16:
+        raise InputError("too few vectors were read without an overload to show the noise: lower the light or the gain")
     rows = rows[:: -(-len(rows) // max(_MOST_VALUES // readings.shape[3], 8 * readings.shape[3]))]
     load, residuals = _rows_of(load, rows), residuals[rows]
     return ReadingNoise(fit_growth(residuals, load, residuals.T @ residuals / len(rows)), load, residuals)
 
 
-def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Load, BoolArray]:
-    """The residuals of the weights' fits, what they grow with, and which of them count.
+def _clear_of_floor(writes: Writes, inputs: FloatArray, deviations: FloatArray | float) -> BoolArray:
+    """Which products (write, vector) lie so far above the ADC's floor that it cuts none of their noise off."""
+    floors = [rail for rail in writes.rails if rail is not None and rail not in writes.far_rails]
+    distances = np.abs(writes.dark + inputs @ writes.held.mean(axis=0) - (floors[0] if floors else np.inf))
+    return np.asarray((distances > 3 * deviations).all(axis=2))
 
-    A residual is a mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
+
+def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Load, BoolArray]:
+    """The residuals of a fit to the vectors of 0 and 1, what they grow with, and which of them count.
+
+    Only sums of several weights fall evenly between the ADC's steps, so vectors with fewer take no part. A residual
+    is a mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
     """
     recording, residuals, loads, kept = writes.recording, [], [], []
-    for write, role in itertools.product(range(min(recording.writes, _MOST_WRITES)), list(Role)[:2]):
-        rows, columns, solver = writes.design(write, role)
-        mix, lit = np.eye(len(columns)) - columns @ solver, columns[:, 1:].any(axis=1)
-        size = mix**2 @ lit  # in the dark, every reading rounds alike
+    summed = (recording.roles <= Role.SECOND_HALF) & (recording.inputs.sum(axis=1) >= min(3, recording.drives // 2))
+    for write in range(min(recording.writes, _MOST_WRITES)):
+        rows = summed & writes.usable[write] & recording.inputs.any(axis=1)
+        columns = np.column_stack([np.ones(rows.sum()), recording.inputs[rows]])
+        mix = np.eye(len(columns)) - columns @ np.linalg.pinv(columns.T @ columns, hermitian=True) @ columns.T
+        size = np.maximum(mix.diagonal(), 1e-12)[:, None]
         load = load_of(writes.curve(columns[:, 1:]), modelled[write, None], signed=recording.signed_weights)
-        shares = mix**2 / (size[:, None] + 1e-12)
-        residuals.append(mix @ recording.readings[write, rows] / np.sqrt(size + 1e-12)[:, None])
-        loads.append(Load(load.signal, {name: shares @ each for name, each in load.own.items()}, {}))
-        kept.append(lit & (size > 0.3))
+        residuals.append(mix @ recording.readings[write, rows] / np.sqrt(size))
+        loads.append(Load(load.signal, {name: mix**2 @ each / size for name, each in load.own.items()}, {}))
+        kept.append(size[:, 0] > 0.3)
     own = {name: np.concatenate([load.own[name] for load in loads]) for name in loads[0].own}
     whole = Load(np.concatenate([load.signal for load in loads]), own, {})
     return np.concatenate(residuals), whole, np.concatenate(kept)

@@ -85,8 +85,8 @@ class Writes:
         expected = np.interp(self.recording.inputs.sum(axis=1), counts[order], variances[full][order])
         return np.asarray(1 / (expected + 0.02 * variances[full].max() + self.step**2 / 12))
 
-    def design(self, write: int, role: Role) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Which vectors a fit takes, their ones and inputs, and the matrix that gives the fit from their readings."""
+    def _fit(self, write: int, role: Role) -> FloatArray:
+        """The intercept, and then a slope for each input."""
         rows = (self.recording.roles == role) & self.usable[write]
         columns = np.column_stack([np.ones(rows.sum()), self.recording.inputs[rows]])
         weighted = columns.T * self.row_weights[rows]
@@ -96,11 +96,7 @@ class Writes:
                 f"after write {write}, only {rows.sum()} of {(self.recording.roles == role).sum()} vectors were read "
                 "without an overload or a gap, which does not fix the weights: lower the light or the gain"
             )
-        return rows, columns, np.linalg.solve(normal, weighted)
-
-    def _fit(self, write: int, role: Role) -> FloatArray:
-        rows, _, solver = self.design(write, role)
-        return np.asarray(solver @ self.recording.readings[write, rows])
+        return np.asarray(np.linalg.solve(normal, weighted @ self.recording.readings[write, rows]))
 
     def _leak(self) -> float:
         """What an input passes at a drive of 0. It makes the reading at zero follow the sum of the weights."""
