@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 
 _KEPT_SHOTS, _LEAST_KEPT_SHOTS = 1 << 21, 1 << 12
+_NOTABLE_TAILS = 0.1  # of a variance's error
+_UNLIT = 3.0  # the squared signal over its squared error, under which most of it is error
+_LEAST_FOR_UNLIT = 8  # repeats, from which a burst knows its own error
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,25 @@ class Cells:
     """Added to `jitter` outside the dark."""
     balanced: Balanced | None = None
     compression: Compression | None = None
+    few_photons: bool = False
+    """Whether photons are so few that a cell's variance rises with the error of its mean, as with its signal."""
+    counted: FloatArray | None = None
+    """Where readings are photon counts: each cell's mean with its dark counts. That is then the `light`, which
+    makes the cell's expected variance exact, given its mean."""
+    fourth_cumulant: tuple[float, float] = (0.0, 0.0)
+    """As a + b · variance. It makes a cell's variance less sure than a Gaussian's."""
+
+    @property
+    def exact_means(self) -> bool:
+        """Whether the noise in a cell's mean leaves the estimates unbiased, and so needs no correction."""
+        return self.few_photons or self.balanced is not None
 
     def light(self, rows: slice) -> FloatArray:
-        """What the shot term multiplies: |signal|, unless the detector is balanced or compresses."""
+        """What the shot term multiplies: |signal|, unless the detector counts, is balanced or compresses."""
         if self.balanced:
             return self.balanced.light_at(self.signal[rows]) * ~self.is_dark[rows, None]
-        return self.compression.shot_carrier(self.signal[rows]) if self.compression else np.abs(self.signal[rows])
+        size = np.abs((self.signal if self.counted is None else self.counted)[rows])
+        return self.compression.shot_carrier(size) if self.compression else size
 
     def headroom(self, rows: slice) -> FloatArray | float:
         """The factor by which compression flattens multiplicative noise."""
@@ -119,10 +135,16 @@ class Cells:
 
     @cached_property
     def jitter(self) -> FloatArray:
-        """A tiny variance (burst, 1) added to both model and data, so that a term can be exactly zero."""
+        """A tiny variance (burst, 1) added to both model and data, so that a term can be exactly zero.
+
+        It is large where tails are heavy, to give a burst the weight that its variance deserves.
+        """
         typical = np.einsum("bc,bc->b", self.variance, self.usable) / np.maximum(self.usable.sum(axis=1), 1)
         least = typical[typical > 0].min() if typical.any() else 1.0
-        return np.asarray(1e-8 * np.maximum(typical, least) + self.lit_jitter * ~self.is_dark)[:, None]
+        # A variance v errs by (2 v² + κ₄) / n, and the likelihood takes that to be 2 (v + jitter)² / n.
+        heavy = np.sqrt(typical**2 + (self.fourth_cumulant[0] + self.fourth_cumulant[1] * typical) / 2) - typical
+        heavy *= heavy > _NOTABLE_TAILS * typical
+        return np.asarray(1e-8 * np.maximum(typical, least) + heavy + self.lit_jitter * ~self.is_dark)[:, None]
 
     @property
     def kept_shots(self) -> int:
@@ -176,13 +198,15 @@ def shrunk(values: FloatArray, error_variance: FloatArray, known: BoolArray) -> 
     return np.asarray(common + known * trust * (values - common))
 
 
-def cells_of(bursts: Sequence[Repeats], moments: Moments, dark: FloatArray) -> Cells:
+def cells_of(bursts: Sequence[Repeats], moments: Moments, dark: FloatArray, *, few_photons: bool = False) -> Cells:
     signal = moments.mean - dark
     signal[~moments.finite] = 0.0
     repeats = np.array([len(burst) for burst in bursts])
     # A burst that cannot be told from dark is dark: noise in its mean would pass for signal.
     error = moments.variance.sum(axis=1) / repeats
     dark_error = max((error[index] for index, burst in enumerate(bursts) if burst.is_dark), default=0.0)
-    unlit = (np.einsum("bc,bc->b", signal, signal) < 3 * (error + dark_error)) & (repeats >= 8)
+    unlit = np.einsum("bc,bc->b", signal, signal) < _UNLIT * (error + dark_error)
+    unlit &= (repeats >= _LEAST_FOR_UNLIT) & (not few_photons)
     signal[unlit | [burst.is_dark for burst in bursts]] = 0.0
-    return Cells(bursts, moments.mean, moments.variance, signal, moments.finite & (repeats > 1)[:, None])
+    usable = moments.finite & (repeats > 1)[:, None]
+    return Cells(bursts, moments.mean, moments.variance, signal, usable, few_photons=few_photons)

@@ -27,6 +27,8 @@ def private_curve(model: Model) -> tuple[float, float, float]:
 def relative_error(fit: Fit) -> float:
     """The mean squared error of a cell's standard deviation, as the model gives it from the cell's noisy mean."""
     cells, (additive, shot, multiplicative) = fit.cells, private_curve(fit.model)
+    if cells.exact_means:
+        return 0.0
     stride = max(1, cells.channels // 256)
     x = np.abs(cells.signal[:, ::stride])
     usable = cells.usable[:, ::stride] & x.any(axis=1, keepdims=True)
@@ -46,7 +48,7 @@ def without_trust_in_faint_signals(fit: Fit) -> Fit:
     cells, (additive, shot, multiplicative) = fit.cells, private_curve(fit.model)
     offset = 2 * fit.model.variance_at(fit.model.common_index("additive")) / np.median(cells.repeats)
     jitter = 100 * multiplicative * offset + 2 * shot * np.sqrt(offset) - additive
-    return refit(fit, lit_jitter=float(jitter)) if jitter > 0 else fit
+    return refit(fit, lit_jitter=float(jitter)) if jitter > 0 and not cells.exact_means else fit
 
 
 def deconvolved(fit: Fit) -> Fit:
@@ -56,7 +58,7 @@ def deconvolved(fit: Fit) -> Fit:
     private_bias = 7 * relative_error(fit) * np.sqrt(shots * cells.channels / 2)
     shared_bias = fit.model.gain_variance * cells.channels / repeats * np.sqrt(shots / 2)
     rows = np.flatnonzero((cells.usable.sum(axis=1) >= _LEAST_CHANNELS) & cells.signal.any(axis=1))
-    if max(private_bias, shared_bias) < 0.2 or not rows.size:
+    if max(private_bias, shared_bias) < 0.2 or not rows.size or cells.exact_means:
         return fit
     measured = cells.signal
     levels = np.linspace(0, 1, _POINTS + 1)
@@ -131,7 +133,7 @@ def corrected_variances(fit: Fit) -> FloatArray:
         diagonal = model.diagonal(cells, rows, bases)
         error = diagonal / cells.repeats[rows, None]
         # The expansion holds only for signals well clear of their error.
-        applies = x**2 > 4 * error
+        applies = (x**2 > 4 * error) & (not cells.exact_means)
         if cells.signal_doubt is not None:
             applies &= cells.signal_doubt[rows] == 0
         per_x = np.divide(1, x, out=np.zeros_like(x), where=applies)

@@ -11,7 +11,7 @@ from hwnoise.calibration.fit.signal_error import relative_error
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.slow import drift_problem, hum_problem
 from hwnoise.calibration.results.wording import listed, percent
-from hwnoise.calibration.screening.resolution import quantization_problem
+from hwnoise.calibration.screening.resolution import quantization_problem, quiet_dark_problem
 from hwnoise.calibration.structure.search import most_columns
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
@@ -53,6 +53,8 @@ def _unresolved(analysis: Analysis) -> Problem:
 
 def _quantization(analysis: Analysis, levels: Levels) -> Problem | None:
     screened = analysis.screened
+    if screened.whole_counts:
+        return None
     step = float(np.median(screened.step))
     quietest = levels.mean(analysis.fit.cells.variance * analysis.fit.private_share).min() if step else 0.0
     rounding_share = step**2 / 12 / quietest if quietest else 0.0
@@ -63,6 +65,8 @@ def _no_dark(estimates: Estimates) -> Problem | None:
     cells, dark = estimates.analysis.fit.cells, estimates.analysis.screened.dark
     if estimates.named["dark_variance"] is not None:
         return None
+    if estimates.analysis.screened.unresolved_dark:
+        return quiet_dark_problem(float(np.median(estimates.analysis.screened.step)))
     if cells.is_dark.any():
         found = "The dark readings give the dark level but not its variance: they are too few, clipped or constant."
         return Problem(code="no_dark", message=f"{found} Take at least two that lie clear of the rails and show noise.")

@@ -6,32 +6,29 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.data.bursts import Patch, Repeats
-from hwnoise.calibration.data.cells import Moments
+from hwnoise.calibration.data.cells import Moments, moments_of
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
-from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+from hwnoise.calibration.results.wording import percent
+from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.calibration import Problem
 
 MOST_MISSING = 0.2
+"""Of a cell's readings. With more, it would be made mostly of the model's own draws."""
+_FEW_OVERLOADS, _RARE_OVERLOADS = 2, 0.005  # a count and a share. With more, the noise is cut off at the range's end.
 
 
-def patched(burst: Repeats, channels: IntArray, wild: BoolArray, centre: FloatArray) -> Repeats:
-    repeats, columns = np.nonzero(wild)
+def patched(burst: Repeats, repeats: IntArray, channels: IntArray, values: FloatArray) -> Repeats:
     if not repeats.size:
         return burst
-    parts: list[tuple[IntArray, IntArray, FloatArray]] = [(repeats, channels[columns], centre[columns])]
+    parts: list[tuple[IntArray, IntArray, FloatArray]] = [(repeats, channels, values)]
     if burst.patch:
         old, width = burst.patch, burst.readings.shape[1]
-        kept = ~np.isin(old.repeats * width + old.channels, repeats * width + channels[columns])
+        kept = ~np.isin(old.repeats * width + old.channels, repeats * width + channels)
         parts.append((old.repeats[kept], old.channels[kept], old.values[kept]))
     return replace(burst, patch=Patch(*(np.concatenate(part) for part in zip(*parts, strict=True))))
 
 
-def patched_count(bursts: Sequence[Repeats], cells: BoolArray | None = None) -> int:
-    """In all cells, or in these."""
-    patches = [(row, burst.patch.channels) for row, burst in enumerate(bursts) if burst.patch]
-    return sum(channels.size if cells is None else int(cells[row, channels].sum()) for row, channels in patches)
-
-
-def without_empty_shots(
+def _without_empty_shots(
     bursts: Sequence[Repeats], moments: Moments, interval_s: float | None
 ) -> tuple[list[Repeats], int]:
     """The bursts less the shots that are NaN on all channels, and the count of those NaN."""
@@ -46,18 +43,47 @@ def without_empty_shots(
     return kept, sum(old.readings.size - new.readings.size for old, new in zip(bursts, kept, strict=True))
 
 
-def fill_missing(bursts: Sequence[Repeats], moments: Moments) -> tuple[list[Repeats], int]:
-    """The bursts with each cell's few NaN set to its median, and the count of all NaN."""
-    filled, count = list(bursts), 0
+def _filled(bursts: Sequence[Repeats], moments: Moments) -> tuple[list[Repeats], int, int]:
+    """The bursts with each cell's few NaN and overloads set to its median; all NaN, and those overloads, as counts."""
+    filled, missing, overloads = list(bursts), 0, 0
     for index in np.flatnonzero(~moments.finite.all(axis=1)).tolist():
         channels = np.flatnonzero(~moments.finite[index])
         values = bursts[index].take(channels)
-        missing = np.isnan(values)
-        count += int(missing.sum())
-        few = (missing.mean(axis=0) <= MOST_MISSING) & ~np.isinf(values).any(axis=0)
-        if few.any():
-            filled[index] = patched(bursts[index], channels[few], missing[:, few], np.nanmedian(values[:, few], axis=0))
-    return filled, count
+        absent, overloaded = ~np.isfinite(values), np.isinf(values).sum(axis=0)
+        few = absent.mean(axis=0) <= MOST_MISSING
+        few &= overloaded <= max(_FEW_OVERLOADS, _RARE_OVERLOADS * len(values))
+        missing, overloads = missing + int(np.isnan(values).sum()), overloads + int(overloaded[few].sum())
+        # A reading stands for the median, so that the converter's step stays as it is.
+        middle = (len(values) - absent.sum(axis=0)) // 2
+        medians = np.take_along_axis(np.sort(np.where(absent, np.nan, values), axis=0), middle[None], axis=0)[0]
+        repeats, columns = np.nonzero(absent & few)
+        filled[index] = patched(bursts[index], repeats, channels[columns], medians[columns])
+    return filled, missing, overloads
+
+
+def without_gaps(
+    bursts: Sequence[Repeats], moments: Moments, interval_s: float | None
+) -> tuple[Sequence[Repeats], Moments, list[Problem]]:
+    """The bursts with something in place of NaN and of single overloads, their moments, and what was found."""
+    if moments.finite.all():
+        return bursts, moments, []
+    total, problems = sum(burst.readings.size for burst in bursts), []
+    bursts, empty = _without_empty_shots(bursts, moments, interval_s)
+    bursts, missing, overloads = _filled(bursts, moments_of(bursts) if empty else moments)
+    if missing := missing + empty:
+        message = (
+            f"{missing:,} readings ({percent(missing / total)}) are NaN. They do not enter the estimates, nor does the "
+            f"rest of a channel's pattern where over {percent(MOST_MISSING)} are missing. Find out why the instrument "
+            "or the export drops them."
+        )
+        problems.append(Problem(code="missing", message=message))
+    if overloads:
+        message = (
+            f"The instrument marked {overloads:,} of {total:,} readings as single overloads. They enter neither the "
+            "estimates nor the predictions. Look for interference or automatic ranging, or choose a wider range."
+        )
+        problems.append(Problem(code="saturation", message=message))
+    return bursts, moments_of(bursts), problems
 
 
 def redraw(fit: Fit, rng: np.random.Generator) -> list[Repeats]:

@@ -11,6 +11,7 @@ from hwnoise.calibration.fit.start import variance_curve
 from hwnoise.calibration.results.wording import percent
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.calibration import Problem
+from hwnoise.core.errors import InputError
 
 _CLEARANCE = 3.5  # standard deviations from a rail, at which clipping takes 0.04% of the variance
 _LEAST_LEVELS = 4
@@ -32,10 +33,18 @@ class Rails:
         return (mean + reach >= self.high) | (mean - reach <= self.low)
 
 
-def find_rails(cells: Cells, moments: Moments, step: FloatArray, *, noisy_dark: bool) -> Rails:
-    """A constant dark is at a rail only if the detector is known to have a `noisy_dark`."""
+def find_rails(cells: Cells, moments: Moments, step: FloatArray, *, noisy_dark: bool, has_floor: bool) -> Rails:
+    """A constant dark is at a rail only if the detector is known to have a `noisy_dark`. Counts have no floor."""
     held = _hold(cells)
-    return Rails(*(_rail(cells, moments, step, side, held, noisy_dark) for side in (-1, 1)))
+    low = _rail(cells, moments, step, -1, held, noisy_dark) if has_floor else np.full(cells.channels, -np.inf)
+    return Rails(low, _rail(cells, moments, step, 1, held, noisy_dark))
+
+
+def without_saturated(cells: Cells, saturated: BoolArray) -> Cells:
+    cells = cells.without(saturated)
+    if not cells.usable.any():
+        raise InputError("every pattern is saturated on every channel: lower the light, or change the range or offset")
+    return cells
 
 
 def _hold(cells: Cells) -> int:
@@ -88,7 +97,8 @@ def soft_limit(fit: Fit, moments: Moments) -> float:
     if levels.count < _LEAST_LEVELS + 1:
         return np.inf
     x, variance = levels.mean(np.abs(fit.cells.signal)), levels.mean(moments.step_variance)
-    bases = [np.ones_like(x), x, levels.mean(fit.cells.signal, squared=True)]
+    gain_carrier = fit.cells.signal * fit.cells.headroom(slice(None))
+    bases = [np.ones_like(x), levels.mean(fit.cells.light(slice(None))), levels.mean(gain_carrier, squared=True)]
     if fit.cells.slope is not None:
         bases.append(levels.mean(fit.cells.slope, squared=True))
     design = np.array(bases)
@@ -133,8 +143,6 @@ def saturation_problem(cells: Cells, saturated: BoolArray, rails: Rails, limit: 
     advice = "Lower the light or choose a wider range"
     if np.isfinite(rails.low).any() and len(findings) == 1:
         advice = "Set the range and offset so that the noise fits between the rails"
-    if np.isfinite(limit):
-        advice += ": if the onset is gradual, the multiplicative terms are still too low"
     return Problem(
         code="saturation",
         message=f"The detector saturates: {'; '.join(findings)}. "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwnoise.calibration.data.bursts import Repeats
-from hwnoise.calibration.data.cells import Moments
+from hwnoise.calibration.data.cells import Moments, moments_of
 from hwnoise.calibration.results.wording import duration
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
@@ -22,6 +22,21 @@ class Settling:
     time_constant: float
     """In readings."""
     unsettled: int
+
+
+def without_unsettled(
+    bursts: Sequence[Repeats], moments: Moments, interval_s: float | None
+) -> tuple[Sequence[Repeats], Moments, Settling | None, Problem | None]:
+    if not (settling := find_settling(bursts, moments)):
+        return bursts, moments, None, None
+    dropped = min(settling.unsettled, *(_spare(burst) for burst in bursts if not burst.is_dark))
+    bursts = [burst.after(min(dropped, _spare(burst))) for burst in bursts]
+    return bursts, moments_of(bursts), settling, _problem(settling, dropped, interval_s)
+
+
+def _spare(burst: Repeats) -> int:
+    """How many readings can go: a quarter of them must stay, and at least two."""
+    return max(min(len(burst) * 3 // 4, len(burst) - 2), 0)
 
 
 def find_settling(bursts: Sequence[Repeats], moments: Moments) -> Settling | None:
@@ -71,7 +86,7 @@ def find_settling(bursts: Sequence[Repeats], moments: Moments) -> Settling | Non
     return Settling(remaining[: 2 * unsettled + 4], float(time_constant), unsettled)
 
 
-def settling_problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
+def _problem(settling: Settling, dropped: int, interval_s: float | None) -> Problem:
     time_constant = duration(settling.time_constant, interval_s)
     found = f"After each new pattern the signal settles with a time constant of {time_constant}."
     done = f"The first {dropped} readings of each pattern were" if dropped > 1 else "Each pattern's first reading was"

@@ -110,11 +110,11 @@ def test_noise_added_after_a_rail(rng, clean):
     check(np.minimum(clean.readings, 0.7) + 1e-3 * rng.standard_normal(clean.readings.shape), clean.dark, "saturation")
 
 
-@pytest.mark.parametrize(("black_level", "code"), [(0, "quantization"), (300, "saturation")])
-def test_a_constant_dark_is_a_rail_only_if_noise_is_missing(rng, black_level, code):
+@pytest.mark.parametrize(("black_level", "codes"), [(0, set()), (300, {"saturation", "no_dark"})])
+def test_a_constant_dark_is_a_rail_only_if_noise_is_missing(rng, black_level, codes):
     counts = np.maximum(rng.poisson(400 + 2000 * LEVELS[:, None], (20, 200, 16)) - black_level, 0)
     cal = hn.calibrate(hn.Recording(counts, dark=np.zeros((200, 16), int)))
-    assert {problem.code for problem in cal.problems} == {code, "no_dark"}
+    assert {problem.code for problem in cal.problems} == codes
 
 
 def test_what_takes_over_an_unknown_term_is_unknown_too(rng):

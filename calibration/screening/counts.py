@@ -1,0 +1,37 @@
+"""Readings that are whole numbers of photons. Their step is the photon itself, and not a converter's rounding."""
+
+import numpy as np
+
+from hwnoise.calibration.data.cells import Cells, Moments
+from hwnoise.core.arrays import FloatArray
+
+_FANO = (0.8, 1.25)  # variance over mean, in steps: 1 for Poisson counts, with room for dead time and afterpulses
+_LEAST_SURE = 100  # photons, from which that ratio is known well enough
+
+
+def zero_of_counts(cells: Cells, moments: Moments, step: FloatArray) -> FloatArray | None:
+    """Each channel's reading for no photon, or None if the readings are not counts.
+
+    They are, if the dimmer half of the lit cells have Poisson's variance, and all together no less. Counts start from
+    zero; or, if a background was taken off, from each channel's lowest reading.
+    """
+    lit = cells.usable & ~cells.is_dark[:, None] & (step > 0)
+    if not lit.any() or not step[cells.live].all():
+        return None
+    unit = np.broadcast_to(step, lit.shape)[lit]
+    variance = cells.variance[lit] / unit**2
+    weight = np.broadcast_to(cells.dof[:, None], lit.shape)[lit]
+    lowest = np.where(cells.live, np.where(cells.usable, moments.lowest, np.inf).min(axis=0), 0.0)
+    for floor in (np.zeros(cells.channels), lowest):
+        mean = (cells.mean - floor)[lit] / unit
+        if mean.min() < 0 or weight @ mean < _LEAST_SURE:
+            continue
+        dim = mean <= np.median(mean[mean > 0])
+        # Weighted, so that a few bright cells do not outvote the rest.
+        dimmer, whole = (
+            np.sum(weight * variance / (1 + mean), where=part) / np.sum(weight * mean / (1 + mean), where=part)
+            for part in (dim, True)
+        )
+        if _FANO[0] < dimmer < _FANO[1] and whole > _FANO[0]:
+            return floor
+    return None
