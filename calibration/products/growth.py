@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hwnoise.calibration.products.shape import excess_kurtosis
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.products.scatter import GrowthName, Load, Scatter, Whitening
 
@@ -52,8 +53,12 @@ class Growth:
 class _Terms:
     """The matrices B_k of all rows, which are never formed: only their inner products are."""
 
-    def __init__(self, load: Load, covariance: FloatArray, rows: int) -> None:
+    def __init__(self, load: Load, covariance: FloatArray, residuals: FloatArray) -> None:
+        # Whatever P takes over from chance in these rows would count the loud ones less, and so bias the sizes down.
+        rows = 2 * len(residuals) / max(float(np.median(excess_kurtosis(residuals))) + 2, 2.0)
         own, shared = factors_of(covariance, rows)
+        logs = np.log(own[own > 0])
+        own[own > 0] = np.exp(logs.mean() + (logs - logs.mean()) * max(1 - 4 / rows / (logs.var() + 1e-300), 0.0))
         whiten = Whitening(np.diag(own) + shared.T @ shared).forward * (np.diag(covariance) > 0)[:, None]
         self.precision, self._load, self._covariance = whiten @ whiten.T, load, covariance
         self.names: list[GrowthName] = [*load.own, "shared_gain", *load.together]
@@ -141,7 +146,7 @@ def fit_growth(residuals: FloatArray, load: Load, covariance: FloatArray) -> Gro
     rows, outputs = residuals.shape
     if not covariance.any():
         return Growth(Scatter(covariance=covariance), {}, covariance, np.diag(covariance), rows)
-    terms = _Terms(load, covariance, rows)
+    terms = _Terms(load, covariance, residuals)
     pulled = residuals @ terms.precision
     seen, inner = terms.against_outer(pulled), terms.against_each_other()
     loudness = terms.against(covariance)
