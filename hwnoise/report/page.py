@@ -2,12 +2,13 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from hwnoise.core.version import VERSION
 from hwnoise.io.atomic import PathLike, write_text
+from hwnoise.report.typesetting import tick_label, typeset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +23,13 @@ class Notice:
     label: str
     text: str
     good: bool = False
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A row of headline numbers, by their names."""
+
+    figures: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,6 @@ class Plot:
 
 
 def _plain_log_ticks(axes: "Axes") -> None:
-    """Powers of ten would need matplotlib's formula parser, which takes longer to start than a page takes to draw."""
     from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullLocator
 
     for axis in (axes.xaxis, axes.yaxis):
@@ -74,14 +81,14 @@ def _plain_log_ticks(axes: "Axes") -> None:
             low, high = sorted(axis.get_view_interval())
             steps = (1,) if high > 100 * low else (1, 2, 5)
             axis.set_major_locator(LogLocator(subs=steps) if high > 5 * low else MaxNLocator(5))
-            axis.set_major_formatter(lambda value, _: f"{value:g}")
+            axis.set_major_formatter(tick_label)
             axis.set_minor_locator(NullLocator())
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    items: Sequence[str | Notice | PageTable | Plot]
+    items: Sequence[str | Notice | Figures | PageTable | Plot]
 
 
 def render(template: str, **fields: object) -> str:
@@ -89,6 +96,7 @@ def render(template: str, **fields: object) -> str:
 
     loader = jinja2.PackageLoader("hwnoise.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["typeset"] = typeset
     return environment.get_template(template).render(**fields)
 
 
