@@ -50,7 +50,7 @@ def overview(cal: Calibration) -> list[Figures | PageTable | str]:
         for name, at in (("Darkest", 0), ("Half scale", len(_LEVELS) // 2), ("Full scale", -1))
     ]
     caption = (
-        "The rms above is the mean over the span and the channels, and the signal-to-noise ratio is that at full scale. "
+        "The rms above is the mean over the span and the channels. The signal-to-noise ratio is at full scale. "
         "An ideal ADC with the effective bits would err as much."
     )
     return [
