@@ -1,5 +1,7 @@
 from .calibrating import calibrate as calibrate
 from .measuring.acquisition import acquire as acquire
+from .products.ageing import AgeingFit as AgeingFit
+from .products.ageing import fit_ageing as fit_ageing
 from .timing.allan import AllanDeviation as AllanDeviation
 from .timing.allan import allan_deviation as allan_deviation
 from .verdicts import Check as Check

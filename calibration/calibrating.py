@@ -15,6 +15,8 @@ from hwnoise.calibration.results.findings import findings_of
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import TERMS
+from hwnoise.core.products.measured import Products
+from hwnoise.core.products.recording import MatrixRecording
 from hwnoise.core.provenance import Conditions, Provenance
 from hwnoise.core.recording import Recording
 from hwnoise.core.threads import one_blas_thread
@@ -22,13 +24,19 @@ from hwnoise.core.version import VERSION
 
 
 @one_blas_thread()
-def calibrate(recording: Recording | Sequence[Recording], *, absent: str | Iterable[str] = ()) -> Calibration:
+def calibrate(
+    recording: Recording | Sequence[Recording] | Products | MatrixRecording, *, absent: str | Iterable[str] = ()
+) -> Calibration:
     """Estimate a device's noise by maximum likelihood, with 95% intervals.
 
     Several recordings of one device are fitted together, each above its own dark level. `absent` names the terms that
     are known to be zero, such as "shot". Structure, drift and the response enter the model only if the data call for
     them. The recordings are never changed, and the same ones always give the same calibration.
     """
+    if isinstance(recording, Products | MatrixRecording):
+        from hwnoise.calibration.products.calibrating import calibrate_products
+
+        return calibrate_products(recording, absent=absent)
     recordings = _checked(recording)
     first = recordings[0]
     analysis = analyse(recordings, _absent_terms(absent))

@@ -8,30 +8,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray, Seed, whole_number
-from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.calibration import Hardware, model_of, noise_of
 from hwnoise.core.device import Instrument, Snapshot, checked_drive
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.fingerprint import FIRST_FIELDS, fingerprint
+from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
 from hwnoise.emulator.sampling.kernels import relax
 from hwnoise.emulator.sampling.sampler import Sampler
 
 
+def labels_of(
+    channels: int, rng: Seed, key: object, interval_s: float | None, units: str | None, grid: tuple[int, ...] | None
+) -> Snapshot:
+    if grid is not None and math.prod(grid) != channels:
+        raise InputError(f"grid {grid} does not hold {channels} channels")
+    seed = None if rng is None else str(rng if isinstance(rng, int | np.integer) else f"key {key}")
+    return Snapshot(kind="emulator", virtual=True, seed=seed, interval_s=interval_s, units=units, grid=grid)
+
+
 class Emulator:
     """Returns its drive plus noise, in the drive's float type, unless `noise` holds further physics.
 
     One seed gives the same bits however the shots are split over calls or threads. `interval_s`, `units` and `grid`
-    only label recordings, and `plan` is what `acquire` follows by default.
+    only label recordings, and `plan` is what `acquire` follows by default. With a `MatrixModel`, or a calibration that
+    holds one, it is a `MatrixDevice`: see `MatrixEmulator`.
     """
 
     simultaneous = True
     has_dark = True
 
+    def __new__(cls, *arguments: Any, noise: Hardware | None = None, **labels: Any) -> "Emulator":
+        noise = arguments[1] if len(arguments) > 1 else noise
+        if cls is Emulator and noise is not None and isinstance(model_of(noise), MatrixModel):
+            from hwnoise.emulator.multiplier import MatrixEmulator
+
+            return super().__new__(MatrixEmulator)
+        return super().__new__(cls)
+
     def __init__(
         self,
         channels: int | None = None,
-        noise: NoiseModel | Calibration | None = None,
+        noise: Hardware | None = None,
         *,
         rng: Seed = None,
         interval_s: float | None = None,
@@ -43,14 +62,11 @@ class Emulator:
         if channels is None and (channels := model.width) is None:
             raise InputError("an Emulator needs channels, since its noise model fits any number")
         self.channels = whole_number(channels, "channels")
-        if grid is not None and math.prod(grid) != self.channels:
-            raise InputError(f"grid {grid} does not hold {self.channels} channels")
         self.noise = model.on_device(self.channels)
         self.drives = int(model.drive_of_channel(self.channels).max()) + 1 + model.idle_drives
         self.plan = plan
         self._sampler, self._path = Sampler(self.noise, self.channels, rng=rng), self.noise.path
-        seed = None if rng is None else str(rng if isinstance(rng, int | np.integer) else f"key {self._sampler.key}")
-        self._labels = Snapshot(kind="emulator", virtual=True, seed=seed, interval_s=interval_s, units=units, grid=grid)
+        self._labels = labels_of(self.channels, rng, self._sampler.key, interval_s, units, grid)
         self._shot = 0
         self._settled: FloatArray = np.zeros((1, self.channels))
         self._lock = threading.Lock()

@@ -14,6 +14,7 @@ from .calibration import allan_deviation as allan_deviation
 from .calibration import calibrate as calibrate
 from .calibration import check as check
 from .calibration import compare as compare
+from .calibration import fit_ageing as fit_ageing
 from .core import Ageing as Ageing
 from .core import Balanced as Balanced
 from .core import Calibration as Calibration
@@ -49,6 +50,8 @@ from .core import Table as Table
 from .core import Telegraph as Telegraph
 from .core import Verification as Verification
 from .core import Wander as Wander
+from .core.products.measured import Products as Products
+from .core.products.recording import MatrixRecording as MatrixRecording
 from .core.version import __version__ as __version__
 from .drivers import Bench as Bench
 from .drivers import FunctionDetector as FunctionDetector
@@ -59,6 +62,7 @@ from .emulator import Replay as Replay
 from .io import load_calibration as load_calibration
 from .io import read_recording as read_recording
 from .io.mnist import mnist_sample as mnist_sample
+from .io.products import read_products as read_products
 from .networks import GELU as GELU
 from .networks import Analog as Analog
 from .networks import Budget as Budget

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from hwnoise.core.arrays import Seed
+from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.evidence import Evidence, RunSpread, TimeSplit, Timing
 from hwnoise.core.held_out import HeldOut
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import TERMS, NoiseModel
+from hwnoise.core.products.model import ProductEvidence, ProductModel
 from hwnoise.core.provenance import Provenance
 from hwnoise.core.settings import Floats, Settings
 
@@ -40,6 +41,9 @@ class Calibration(Settings):
     """The covariance of the errors of `noise`'s five terms, in the order of `TERMS`."""
     matrix: MatrixModel | None = None
     """Of a device that multiplies. `noise` is then that of its outputs."""
+    products: ProductModel | None = None
+    """Of measured `Products`: the map that the hardware really did, and the scatter about it."""
+    product_evidence: ProductEvidence | None = None
     alternatives: tuple[NoiseModel, ...] = ()
     """Other models that fit the data as well as `noise` does. The interval of a prediction spans them."""
     findings: tuple[str, ...] = ()
@@ -75,6 +79,53 @@ class Calibration(Settings):
 
         steps = (axes * Z_95 * np.sqrt(np.maximum(variances, 0.0)) * scale[:, None]).T[variances > 1e-9]
         return [(moved(-step), moved(step)) for step in steps]
+
+    def sample(self, inputs: ArrayLike, repeats: int = 1, *, first_row: int = 0, rng: Seed = None) -> FloatArray:
+        """What the hardware behind calibrated `Products` would read, as (sample, repeat, output).
+
+        Parameters
+        ----------
+        inputs
+            As (sample, input); or the ideal outputs, if the products had those in place of inputs.
+        repeats
+            Each is a pass of its own over the samples in their order, with a drift of its own.
+        first_row
+            The first sample's position in its batch, for offsets that repeat with that position.
+        rng
+            A seed or a numpy Generator.
+
+        Examples
+        --------
+        >>> import numpy as np, hwnoise as hn
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200, 3))
+        >>> hn.calibrate(hn.Products(2 * x + 0.01 * noise, ideal=x)).sample(x[:5], repeats=100, rng=0).shape
+        (5, 100, 3)
+        """
+        return self._product_model("sample").sample(inputs, repeats, first_row=first_row, rng=rng)
+
+    def correct(self, measured: ArrayLike, *, first_row: int = 0) -> FloatArray:
+        """The least-squares estimate of the ideal outputs, from readings of the hardware behind calibrated `Products`.
+
+        Parameters
+        ----------
+        measured
+            As (sample, output) or (sample, repeat, output). The result has the same shape.
+        first_row
+            The first sample's position in its batch, for offsets that repeat with that position.
+
+        Examples
+        --------
+        >>> import numpy as np, hwnoise as hn
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 200, 3))
+        >>> hn.calibrate(hn.Products(2 * x + 0.01 * noise, ideal=x)).correct([2.0, 4.0, 6.0]).round(1)
+        array([1., 2., 3.])
+        """
+        return self._product_model("correct").correct(measured, first_row=first_row)
+
+    def _product_model(self, method: str) -> ProductModel:
+        if self.products is None:
+            raise InputError(f"{method} needs a calibration of hn.Products: for a device, use cal.emulator() or hn.run")
+        return self.products
 
     def emulator(self, *, rng: Seed = None) -> "Emulator":
         """The device's twin."""

@@ -43,7 +43,8 @@ def load_calibration(path: PathLike) -> Calibration:
 def _checked(calibration: Calibration) -> Calibration:
     """An edited file could otherwise pass a check with an interval that is none."""
     for name, estimate in calibration.estimates.items():
-        if estimate and not 0 <= estimate.low <= estimate.value <= estimate.high < _LARGEST:
+        least = -1.001 if name == "output_correlation" else 0
+        if estimate and not least <= estimate.low <= estimate.value <= estimate.high < _LARGEST:
             raise InputError(f"the estimate {name[:60]!r} does not have 0 ≤ low ≤ value ≤ high")
     covariance = calibration.term_covariance
     if covariance.shape != (len(TERMS),) * 2 or covariance.diagonal().min() < 0 or abs(covariance).max() > _LARGEST:
