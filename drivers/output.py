@@ -11,7 +11,7 @@ import numpy as np
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import DeviceError, LimitError
 from hwnoise.drivers.links import SilenceError
-from hwnoise.drivers.parts import Source
+from hwnoise.drivers.parts import Player, Source
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ class Output:
 
     def forget(self) -> None:
         self._levels: FloatArray | None = None
+        self._playing = False
         self.rest = self.safe if self.source.hold is None else self.source.per_channel(self.source.hold)
         """Where it goes once the bench is set up, also after a fault."""
 
@@ -48,7 +49,10 @@ class Output:
     def take_over(self, target: FloatArray, *, stay_off: BoolArray | None = None) -> None:
         """From whatever state the instrument is in, to `target` with the outputs on."""
         source = self.source
+        if self._playing:
+            self.make_safe_blind()
         source.prepare()
+        self._playing = False
         enabled = source.read_enabled()
         first, outside = target, False
         if source.reads_back:
@@ -88,6 +92,12 @@ class Output:
             self._step(levels)
         self._write(target, np.ones(self.source.width, bool))
         self.rest = target
+
+    def play(self, levels: FloatArray, slot_s: float | None) -> None:
+        assert isinstance(self.source, Player)
+        self._require_within_limits(levels)
+        self._playing = True
+        self.source.play(levels, slot_s)
 
     def confirm(self) -> None:
         """Raise unless the source still has its settings, is on, and is at the levels last written."""
@@ -129,7 +139,7 @@ class Output:
         return math.ceil(float(np.max(np.abs(target - start) / self.source.max_step)) * 1.001)
 
     def _is_as_left(self) -> bool:
-        if self._levels is None:
+        if self._levels is None or self._playing:
             return False
         try:
             self.confirm()
@@ -156,16 +166,19 @@ class Output:
         if self.source.max_step is not None:
             time.sleep(self.source.step_s)
 
-    def _write(self, levels: FloatArray, changed: BoolArray) -> None:
+    def _require_within_limits(self, levels: FloatArray) -> None:
         if not np.all((self.low <= levels) & (levels <= self.high)):
             raise LimitError(f"{self.name}: {levels} is outside the limits")
+
+    def _write(self, levels: FloatArray, changed: BoolArray) -> None:
+        self._require_within_limits(levels)
         self._levels = levels
         self.source.write_levels(levels, np.flatnonzero(changed))
 
     def _confirm_levels(self) -> None:
         assert self._levels is not None
         self.source.check()
-        if self.source.reads_back:
+        if self.source.reads_back and not self._playing:
             found = self.source.read_levels()
             if (wrong := np.flatnonzero(~(np.abs(found - self._levels) <= self._tolerance))).size:
                 index = wrong[0]

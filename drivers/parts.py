@@ -212,6 +212,28 @@ class Source(Part):
         raise NotImplementedError
 
 
+class Player(Source):
+    """A source that can also play a waveform on its one channel. `write_blind` must end the waveform."""
+
+    @property
+    def loops(self) -> bool:
+        """Whether a waveform repeats until the next. If not, it is played again for each capture."""
+        return True
+
+    def period_slots(self, slots: int, slot_s: float | None) -> float:
+        """After how many slots a waveform of so many repeats. Raises `InputError` if it cannot be played."""
+        return slots
+
+    @abstractmethod
+    def play(self, levels: FloatArray, slot_s: float | None) -> None:
+        """Put out one level in each slot. They all lie within the limits."""
+
+    def swing(self) -> tuple[float, float]:
+        """The middle of the limits, and half their width."""
+        low, high = (float(ends[0]) for ends in self.bounds())
+        return (low + high) / 2, (high - low) / 2
+
+
 class Burst(NamedTuple):
     readings: FloatArray
     """As (repeat, channel), with ±inf for an overload."""
@@ -269,6 +291,18 @@ class Detector(Part):
     @abstractmethod
     def duration_s(self, repeats: int) -> float:
         """Roughly how long that many readings take. Does no I/O."""
+
+
+class Recorder(Detector):
+    """A detector that can capture a waveform."""
+
+    def for_waveform(self, slot_s: float | None, slots: int, period_slots: float) -> Self:
+        """A copy whose records hold a whole waveform. What the user has set is kept."""
+        return self
+
+    @abstractmethod
+    def trace(self, slot_s: float | None) -> tuple[FloatArray, float]:
+        """A new record of its one channel, and how many samples a slot has in it."""
 
 
 def mark_overloads(values: FloatArray, low: float, high: float) -> FloatArray:

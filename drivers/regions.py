@@ -24,9 +24,7 @@ class Regions:
     def __init__(self, labels: ArrayLike) -> None:
         image = real_array(labels, "regions")
         if not (image.ndim and np.all(np.isfinite(image)) and np.all(image >= 0) and np.all(image == np.rint(image))):
-            raise InputError(
-                "regions must be an image of whole numbers: 0 for the background, and 1, 2, ... for channels"
-            )
+            raise InputError("regions must hold whole numbers: 0 for the background, and 1, 2, ... for the channels")
         flat = image.astype(np.int64).ravel()
         if not flat.any():
             raise InputError("regions is all background: label the pixels of each channel with 1, 2, ...")

@@ -21,6 +21,7 @@ TERMINATORS = {"lf": "\n", "cr": "\r", "crlf": "\r\n"}
 NUMBER = r"[-+]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _NUMBER_LIST = re.compile(r"[-+\d.eE, ]+")
 _QUEUE_LENGTH = 128
+_UNDEFINED_HEADER = -113
 _OVERLOAD, _NO_DATA = 9e37, 9.905e37
 
 
@@ -117,6 +118,8 @@ class Scpi(Wired):
 
     harmless_errors: ClassVar[tuple[int, ...]] = ()
     _watched: dict[str, tuple[str, str]] = PrivateAttr(default_factory=dict)
+    _watched_for_now: dict[str, tuple[str, str]] = PrivateAttr(default_factory=dict)
+    """What holds only while a waveform plays. It goes before `_watched`, and is not recorded."""
 
     @property
     def model(self) -> str:
@@ -127,13 +130,13 @@ class Scpi(Wired):
     def configure(self) -> None: ...
 
     def prepare(self) -> None:
-        self._watched = {}
+        self._watched, self._watched_for_now = {}, {}
         self.read_errors()  # those of whoever used it before
         self.configure()
 
     def check(self) -> None:
         self.raise_errors("measuring")
-        for name, (query, before) in self._watched.items():
+        for name, (query, before) in (self._watched | self._watched_for_now).items():
             if (now := self.ask(query)) != before:
                 raise self.link.distrust(f"{name} changed from {before} to {now}: was it restarted, or set by hand?")
 
@@ -167,11 +170,27 @@ class Scpi(Wired):
 
     def fix(self, name: str, header: str, value: float | str, *, reads: float | str | None = None) -> None:
         """Apply a setting and watch it. If `reads` is given, it must read back so: a number, or a pattern."""
-        self.command(f"{header} {value if isinstance(value, str) else scpi_number(value)}")
+        self.command(_setting_command(header, value))
         self.watch(name, f"{header}?", reads=reads)
+
+    def fix_if_known(self, name: str, header: str, value: float | str, *, reads: float | str | None = None) -> None:
+        """The same for a setting that only some models or firmware have."""
+        self.link.write(command := _setting_command(header, value))
+        if not (errors := self.read_errors()):
+            self.watch(name, f"{header}?", reads=reads)
+        elif any(int(error.partition(",")[0]) != _UNDEFINED_HEADER for error in errors):
+            raise DeviceError(f"{self.label} reports {errors[0]} after {command}")
 
     def watch(self, name: str, query: str, *, reads: float | str | None = None) -> None:
         """Record a setting. From now on `check` fails if it changes."""
+        self._watched[name] = (query, self._read_back(name, query, reads))
+
+    def fix_for_now(self, name: str, header: str, value: float | str) -> None:
+        """Like `fix`, until the next `prepare`, and without recording it."""
+        self.command(_setting_command(header, value))
+        self._watched_for_now[name] = (f"{header}?", self._read_back(name, f"{header}?", value))
+
+    def _read_back(self, name: str, query: str, reads: float | str | None) -> str:
         reply = self.ask(query)
         if isinstance(reads, str):
             agrees = bool(re.fullmatch(reads, reply.strip('"'), re.IGNORECASE))
@@ -179,7 +198,7 @@ class Scpi(Wired):
             agrees = reads is None or math.isclose(self.numbers(reply, 1)[0], reads, rel_tol=2e-3)
         if not agrees:
             raise self.link.distrust(f"{name} reads back as {reply!r:.40}, not {reads}")
-        self._watched[name] = (query, reply)
+        return reply
 
     def watch_mains(self) -> None:
         """For integration times that are counted in its cycles."""
@@ -233,6 +252,10 @@ class ScpiOutputs(Scpi, Source):
 
 def scpi_number(value: float) -> str:
     return f"{value:.12g}"
+
+
+def _setting_command(header: str, value: float | str) -> str:
+    return f"{header} {value if isinstance(value, str) else scpi_number(value)}"
 
 
 def _value(reply: str) -> JsonValue:

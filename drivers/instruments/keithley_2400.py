@@ -1,5 +1,6 @@
 """The Keithley 2400 SourceMeter: a source, and a detector of the quantity that it does not source."""
 
+import logging
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -9,12 +10,14 @@ from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import DeviceError, InputError
 from hwnoise.core.settings import Positive
 from hwnoise.drivers.links import Dialect
-from hwnoise.drivers.parts import ANY_CASE, Burst, Detector, Part, now_s
+from hwnoise.drivers.parts import ANY_CASE, LONGEST_BURST_S, Burst, Detector, Part, now_s
 from hwnoise.drivers.wired import TERMINATORS, Channels, Scpi, ScpiOutputs, Terminator, scpi_number
 
+_log = logging.getLogger(__name__)
 _LARGEST = {"VOLT": 210.0, "CURR": 1.05}
 _UNITS = {"VOLT": "V", "CURR": "A"}
 _PROTECTION_V = (20, 40, 60, 80, 100, 120, 160, 210)  # the only steps that its overvoltage protection has
+_LEAST_COMPLIANCE = 1e-3  # as a share of a fixed measurement range; less is error +822
 _MEMORY = 2500
 _READING_BYTES = 3 * 14
 # Over range, in compliance, and in range compliance. Such a reading looks like any other.
@@ -84,9 +87,7 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
     def configure(self) -> None:
         self.link.write(":ABOR")
         on, source = self.flag(":OUTP?"), f":SOUR:{self.sourced}"
-        if on and not (
-            self.ask(":SOUR:FUNC?").startswith(self.sourced) and self.ask(f"{source}:MODE?").startswith("FIX")
-        ):
+        if on and not self._sources_a_fixed_level():
             self.stop_other_use(0, f"does not source a fixed {self.mode}")
             on = False
         terminals = self.terminals[:4].upper()
@@ -99,13 +100,33 @@ class Keithley2400Source(_Keithley2400, ScpiOutputs):
         self.watch("terminals", ":ROUT:TERM?", reads=f"{terminals}.*")
         if not on:
             # The level of 0 lets any range be chosen, whatever level was left behind.
-            self.command(f":SOUR:FUNC {self.sourced}", f"{source}:MODE FIX", f"{source}:LEV 0")
+            self.command(":SENS:RES:MODE MAN", f":SOUR:FUNC {self.sourced}", f"{source}:MODE FIX", f"{source}:LEV 0")
         self.watch("function", ":SOUR:FUNC?", reads=f"{self.sourced}.*")
-        self.fix("compliance", f":SENS:{self.sensed}:PROT", self.compliance, reads=self.compliance)
-        if widest := np.abs([*self.bounds(), self.read_levels()]).max():
+        self.watch("mode", f"{source}:MODE?", reads="FIX.*")
+        self.fix("ohms_mode", ":SENS:RES:MODE", "MAN", reads="MAN.*")
+        self.fix("auto_off", ":SOUR:CLE:AUTO", "OFF", reads=0)
+        widest, level = np.abs(self.bounds()).max(), self.read_levels()[0]
+        if on and (inside := float(np.clip(level, *self.bounds())[0])) != level:
+            # The old compliance or protection may be all that holds this level back, so it goes first.
+            _log.warning("%s was found outside its limits, at %g", self.label, level)
+            self.command(f"{source}:RANG {scpi_number(max(widest, abs(level)))}", self.level_command(1, inside))
+        sense = f":SENS:{self.sensed}"
+        if self.compliance < _LEAST_COMPLIANCE * self.number(f"{sense}:RANG?"):
+            self.command(f"{sense}:RANG {scpi_number(self.compliance)}")
+        self.fix("compliance", f"{sense}:PROT", self.compliance, reads=self.compliance)
+        if not self._is_read:  # a lower range would act as the compliance
+            self.fix("sense_range", f"{sense}:RANG", self.compliance)
+        if widest:
             self.fix("source_range", f"{source}:RANG", widest)
         most_v = widest if self.mode == "voltage" else self.compliance
         self.fix("protection_v", ":SOUR:VOLT:PROT", next((step for step in _PROTECTION_V if step >= most_v), 210))
+
+    def _sources_a_fixed_level(self) -> bool:
+        # When it measures ohms automatically, it chooses its own source.
+        if "RES" in self.ask(":SENS:FUNC?") and self.ask(":SENS:RES:MODE?").startswith("AUTO"):
+            return False
+        function, mode = self.ask(":SOUR:FUNC?"), self.ask(f":SOUR:{self.sourced}:MODE?")
+        return function.startswith(self.sourced) and mode.startswith("FIX")
 
     def level_command(self, channel: int, level: float) -> str:
         return f":SOUR:{self.sourced}:LEV {scpi_number(level)}"
@@ -156,7 +177,8 @@ class Keithley2400Detector(_Keithley2400, Detector):
         # :CONF and :MEAS? would switch the output on and reset the compliance, so neither is used.
         sensed = self._source.sensed
         self.command(f':SENS:FUNC "{sensed}"', ":FORM:DATA ASC", ":ARM:COUN 1")
-        self.command(":ARM:SOUR IMM", ":TRIG:SOUR IMM", ":SOUR:CLE:AUTO OFF")
+        self.command(":ARM:SOUR IMM", ":TRIG:SOUR IMM", ":TRIG:DEL 0", ":SOUR:DEL:AUTO ON")
+        self.fix("autozero", ":SYST:AZER", "ON", reads=1)
         self.watch_mains()
         self.fix("nplc", f":SENS:{sensed}:NPLC", self.nplc, reads=self.nplc)
         self.fix("range", f":SENS:{sensed}:RANG", self.range or self._source.compliance)
@@ -165,8 +187,9 @@ class Keithley2400Detector(_Keithley2400, Detector):
 
     def burst(self, most: int) -> Burst:
         # Nothing is heard from it during a burst, so a few seconds' worth keeps Ctrl-C prompt.
-        count = min(most, _MEMORY, max(1, int(10 / self.duration_s(1))))
-        self.command(f":TRIG:COUN {count}")
+        count = min(most, _MEMORY, max(1, int(LONGEST_BURST_S / self.duration_s(1))))
+        # Its time stamps have seven digits, so that after three hours they would step by 10 ms.
+        self.command(f":TRIG:COUN {count}", ":SYST:TIME:RES")
         if not self.flag(":OUTP?"):
             raise DeviceError(f"{self.label}: its output has gone off. Was it restarted?")
         started_s = now_s()
@@ -177,7 +200,7 @@ class Keithley2400Detector(_Keithley2400, Detector):
         if not np.all((status >= 0) & (status < 1 << 24) & (status % 1 == 0)):
             raise self.link.distrust("its status words are not 24-bit numbers")
         overloaded = status.astype(np.int64) & _OVERLOAD_BITS != 0
-        readings = np.where(overloaded, np.copysign(np.inf, values), self.marked(values))
+        readings = np.where(overloaded, np.copysign(np.inf, values), self.marked(np.where(overloaded, 0.0, values)))
         if np.any(np.diff(stamps_s) < 0):  # its timer has wrapped around
             return Burst.evenly(readings[:, None], started_s, self.integration_s)
         return Burst(readings[:, None], started_s + (stamps_s - stamps_s[0]))

@@ -2,12 +2,12 @@
 
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, StrictBool
 
 from hwnoise.core.errors import DeviceError, InputError
 from hwnoise.core.settings import Positive
 from hwnoise.drivers.links import Dialect
-from hwnoise.drivers.parts import Burst, Detector, now_s
+from hwnoise.drivers.parts import LONGEST_BURST_S, Burst, Detector, now_s
 from hwnoise.drivers.wired import Channels, Scpi, scpi_number
 
 # A longer burst would overwrite its first readings, and raise no error.
@@ -35,6 +35,8 @@ class Keysight3446x(Scpi, Detector):
     """The integration time, in cycles of the mains."""
     interval_s: Positive | None = None
     """Paces the readings by the meter's timer. None: as fast as it can."""
+    high_impedance: StrictBool = False
+    """Over 10 GΩ on the ranges up to 10 V, in place of 10 MΩ."""
 
     @property
     def dialect(self) -> Dialect:
@@ -54,6 +56,12 @@ class Keysight3446x(Scpi, Detector):
         self.watch_mains()
         self.fix("nplc", "SENS:VOLT:DC:NPLC", self.nplc, reads=self.nplc)
         self.fix("autozero", "SENS:VOLT:DC:ZERO:AUTO", "OFF", reads=0)
+        self.fix("null", "SENS:VOLT:DC:NULL:STAT", "OFF", reads=0)
+        self.fix("high_impedance", "SENS:VOLT:DC:IMP:AUTO", int(self.high_impedance), reads=int(self.high_impedance))
+        self.fix("scaling", "CALC:SCAL:STAT", "OFF", reads=0)
+        self.fix_if_known("smoothing", "CALC:SMO:STAT", "OFF", reads=0)
+        self.fix_if_known("format", "FORM:DATA", "ASC", reads="ASC.*")
+        self.watch("terminals", "ROUT:TERM?")
         self.command("TRIG:SOUR IMM", "TRIG:COUN 1", "TRIG:DEL 0")
         if self.interval_s is not None:
             if self.model not in _TIMED_MODELS:
@@ -68,10 +76,16 @@ class Keysight3446x(Scpi, Detector):
         self.command(f"SAMP:COUN {count}")
         started_s = now_s()
         self.link.write("INIT")
-        self.numbers(self.link.query("*OPC?", busy_s=2 * self.duration_s(count)), 1)
+        if (busy_s := self.duration_s(count)) <= LONGEST_BURST_S:
+            self.numbers(self.link.query("*OPC?", busy_s=2 * busy_s), 1)
+        else:  # while *OPC? waits, the meter would not hear ABOR
+            self.poll("the burst", lambda: self.number("DATA:POIN?") >= count, 2 * busy_s)
         interval_s = self.interval_s or max(self.integration_s, (now_s() - started_s) / count)
         values = self.numbers(self.link.query("FETC?", reply_bytes=count * _READING_BYTES), count)
         return Burst.evenly(self.marked(values)[:, None], started_s, interval_s)
+
+    def abort(self) -> None:
+        self.link.send_blind(["ABOR"])
 
     def duration_s(self, repeats: int) -> float:
         return repeats * (self.interval_s or self.nplc / 50 + 5e-4) + 0.03

@@ -58,6 +58,8 @@ class KeysightN774x(Scpi, Detector):
             else:
                 wavelength = f"{scpi_number(self.wavelength_nm)}NM"
                 self.fix(f"wavelength_m_{port}", f"{power}:WAV", wavelength, reads=self.wavelength_nm * 1e-9)
+            self.fix_if_known(f"relative_{port}", f"{power}:REF:STAT", 0, reads=0)
+            self.fix_if_known(f"offset_db_{port}", f":SENS{port}:CORR", 0, reads=0)
             self.fix(f"autorange_{port}", f"{power}:RANG:AUTO", 0, reads=0)
             self.fix(f"range_dbm_{port}", f"{power}:RANG", f"{self.range_dbm}DBM", reads=self.range_dbm)
             self.fix(f"auto_gain_{port}", f"{power}:GAIN:AUTO", 0, reads=0)

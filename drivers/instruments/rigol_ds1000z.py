@@ -9,14 +9,16 @@ from pydantic import PositiveInt, model_validator
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.settings import Positive
-from hwnoise.drivers.instruments.digitizer import Oscilloscope
+from hwnoise.drivers.instruments.digitizer import SAMPLES_PER_SLOT, Oscilloscope
 from hwnoise.drivers.links import Dialect
 from hwnoise.drivers.parts import now_s
+from hwnoise.drivers.wired import scpi_number
 
 _BYTE = 0
 _CHUNK_POINTS = 250_000
 _DIVISIONS = 12
 _ARMING_S = 0.5
+_TIMEBASES_S = [digit * 10.0**power for power in range(-8, 2) for digit in (1, 2, 5)]
 
 
 class RigolDS1000Z(Oscilloscope):
@@ -29,12 +31,22 @@ class RigolDS1000Z(Oscilloscope):
     @model_validator(mode="after")
     def _check_points(self) -> Self:
         if self.points not in (None, *self._depths):
-            raise InputError(f"points must be one of {self._depths} with {self.width} channels, not {self.points}")
+            raise InputError(f"points must be one of {self._depths} with {len(self.shown)} channels, not {self.points}")
+        if isinstance(self.trigger, str):
+            raise InputError("trigger must be a channel, since this scope has no other trigger input")
         return self
+
+    def for_waveform(self, slot_s: float | None, slots: int, period_slots: float) -> Self:
+        needed = slots + period_slots  # wherever it starts, such a record holds one whole waveform
+        least_s = 1.05 * needed * (slot_s or 1.0) / _DIVISIONS
+        scale_s = next((scale for scale in _TIMEBASES_S if scale >= least_s), _TIMEBASES_S[-1])
+        wanted = SAMPLES_PER_SLOT * needed * scale_s / least_s
+        depth = next((depth for depth in self._depths if depth >= wanted / 2), self._depths[-1])
+        return self.with_defaults(record_s=_DIVISIONS * scale_s, points=depth)
 
     @property
     def _depths(self) -> list[int]:
-        shared_by = self.width if self.width <= 2 else 4
+        shared_by = len(self.shown) if len(self.shown) <= 2 else 4
         return [depth // shared_by for depth in (12_000, 120_000, 1_200_000, 12_000_000, 24_000_000)]
 
     @property
@@ -50,17 +62,23 @@ class RigolDS1000Z(Oscilloscope):
         return 1e7 * int(self.model.partition("4Z")[0][-2:])
 
     def configure(self) -> None:
-        self.link.write(":RUN")  # the depth can be set only while it runs
+        self.command(":TRIG:SWE AUTO", ":RUN")  # the depth can be set only while it runs
         self.show_channels(4, -sum(self.range_v) / 2)
         self.fix("acquisition", ":ACQ:TYPE", "NORM", reads="NORM.*")
-        self.fix("timebase_s", ":TIM:MAIN:SCAL", self.record_s / _DIVISIONS)
+        self.fix("timebase_mode", ":TIM:MODE", "MAIN", reads="MAIN")
+        self.fix("zoom", ":TIM:DEL:ENAB", 0, reads=0)
+        self.fix("delay_s", ":TIM:MAIN:OFFS", 0, reads=0)
+        self.set_trigger()
+        # The timebase may read back its old value until the depth is written again.
+        self.command(f":TIM:MAIN:SCAL {scpi_number(self.record_s / _DIVISIONS)}")
         self.fix("points", ":ACQ:MDEP", self._depth, reads=self._depth)
+        self.watch("timebase_s", ":TIM:MAIN:SCAL?")
         self.command(":STOP")
         self.fix("mode", ":WAV:MODE", "RAW", reads="RAW")
         self.fix("format", ":WAV:FORM", "BYTE", reads="BYTE")
 
     def capture(self) -> tuple[list[FloatArray], float]:
-        self._trigger()
+        self._take_single()
         columns = []
         for channel in self.channels:
             preamble = self.preamble(channel, _BYTE)
@@ -77,7 +95,7 @@ class RigolDS1000Z(Oscilloscope):
             raise self.link.distrust(f"{status!r:.40} is not a trigger status")
         return status
 
-    def _trigger(self) -> None:
+    def _take_single(self) -> None:
         """STOP can belong to the capture before. It counts once the scope was seen armed, or has had time to arm."""
         record_s = _DIVISIONS * self.watched_number("timebase_s")
         self.link.write(":RUN")
@@ -87,7 +105,10 @@ class RigolDS1000Z(Oscilloscope):
 
         def stopped() -> bool:
             nonlocal armed
-            if (status := self._status()) == "WAIT":
+            status = self._status()
+            if self.trigger is not None:
+                armed |= status != "STOP"
+            elif status == "WAIT":
                 armed = True
                 self.link.write(":TFOR")
             return status == "STOP" and (armed or now_s() > triggered_itself_s)

@@ -63,8 +63,9 @@ class Link:
                 self._reconnect()
                 if self._transport.is_serial:
                     self._inbox.drain(_QUIET_S)
+                cleared = self._clear_if_possible()
                 if self._dialect.identity_query:
-                    self.identity = self._identify(self._dialect.identity_query)
+                    self.identity = self._identify(self._dialect.identity_query, cleared)
             except BaseException:
                 self.close()
                 raise
@@ -206,19 +207,32 @@ class Link:
             raise DeviceError(fault)
         return line
 
-    def _identify(self, query: str) -> str:
+    def _clear_if_possible(self) -> bool:
+        """Ends the burst, and drops the reply, that a crashed program has left. Not every VISA library can."""
+        with suppress(Exception):
+            return self._dialect.device_clear and self._transport.clear()
+        return False
+
+    def _identify(self, query: str, cleared: bool) -> str:
         # A serial device may be booting, since opening its port can reset it.
         patience = time.monotonic() + _BOOT_S * self._transport.is_serial
+        may_be_stale = not cleared
         while True:
             try:
                 self._send(query)
                 self._inbox.expect(0, 0, timeout_s=1.0 if time.monotonic() < patience else None)
-                if re.search(self._dialect.identity, identity := as_text(self._inbox.raw_line()), re.IGNORECASE):
-                    return identity
-                raise LinkError(f"it identifies as {identity!r:.100}, which does not match {self._dialect.identity}")
-            except LinkError:
-                if time.monotonic() >= patience:
+                if not re.search(self._dialect.identity, identity := as_text(self._inbox.raw_line()), re.IGNORECASE):
+                    raise LinkError(
+                        f"it identifies as {identity!r:.100}, which does not match {self._dialect.identity}"
+                    )
+                # Where any text may be the identity, only a second reply shows that the first was an old one.
+                if may_be_stale and self._dialect.identity == "." and self._inbox.has_text(_QUIET_S):
+                    raise LinkError("it sent two replies to its identity query")
+                return identity
+            except LinkError as error:
+                if time.monotonic() >= patience and (isinstance(error, SilenceError) or not may_be_stale):
                     raise
+                may_be_stale = False
                 self._inbox.drain(_QUIET_S)
 
     def _get_in_step(self) -> None:

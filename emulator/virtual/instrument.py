@@ -68,6 +68,9 @@ class VirtualInstrument:
         """The error, if any, of the message that gave this reply. It is then forgotten."""
         raise NotImplementedError
 
+    def connected(self) -> None:
+        """A new client has come."""
+
     def update_outputs(self) -> None:
         """Make the outputs follow the settings."""
 

@@ -19,14 +19,25 @@ from hwnoise.emulator.virtual.twin import Twin
 
 
 class VirtualLab:
-    """One twin for each address in `specs`. Inside a `with` block each listens on a free loopback port."""
+    """One twin for each address in `specs`. Inside a `with` block each listens on a free loopback port.
 
-    def __init__(self, specs: Iterable[TwinSpec], noise: NoiseModel | None = None, rng: Seed = None) -> None:
+    A waveform reaches the detectors after `delay_s`, through a low pass with the time constant `tail_s`.
+    """
+
+    def __init__(
+        self,
+        specs: Iterable[TwinSpec],
+        noise: NoiseModel | None = None,
+        rng: Seed = None,
+        *,
+        delay_s: float = 0.0,
+        tail_s: float = 0.0,
+    ) -> None:
         tables: dict[str, list[TwinSpec]] = {}
         for spec in (specs := list(specs)):
             tables.setdefault(spec.address, []).append(spec)
         inputs = [(spec.address, channel) for spec in specs if spec.role == "detector" for channel in spec.channels]
-        self._optics = Optics(noise, len(inputs))
+        self._optics = Optics(noise, len(inputs), delay_s, tail_s)
         self._stations: dict[str, Station] = {}
         for number, (address, stream) in enumerate(zip(tables, generator(rng).spawn(len(tables)), strict=True), 1):
             light_rng, fault_rng = stream.spawn(2)

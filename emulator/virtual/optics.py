@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,27 +20,46 @@ _DARK_TOLERANCE = 1e-4  # of the limits' width: clients round the levels that th
 _BLOCK_VALUES = 1 << 20
 
 
+class Waveform(NamedTuple):
+    """It repeats. Its points lie in -1..1, and are scaled by the output's swing."""
+
+    points: FloatArray
+    point_s: float
+
+
+class Sweep(NamedTuple):
+    """How a digitizer samples."""
+
+    interval_s: float
+    triggered: bool
+    """Whether it starts with the waveform, and not at any moment."""
+    own_clock: bool = True
+    """Whether its samples fall at any phase of the generator's."""
+
+
 class Output:
     """What one output really puts out."""
 
     def __init__(self) -> None:
-        self.level, self.on = 0.0, False
+        self.level, self.on, self.swing = 0.0, False, 0.0
+        self.waveform: Waveform | None = None
         self.history: deque[float] = deque(maxlen=MAX_HISTORY)
         self._extremes: tuple[float, ...] = (0.0,)
 
-    def apply(self, level: float, on: bool = True, swing: float = 0.0) -> None:
+    def apply(self, level: float, on: bool = True, swing: float = 0.0, waveform: Waveform | None = None) -> None:
         """Put out `level` ± `swing`, or nothing."""
         # Rounding keeps a level at its limit from passing it on the way through a voltage divider.
         self.level, self.on = round(level, 14) if on else 0.0, on
-        extremes = (self.level - swing, self.level + swing) if on and swing else (self.level,)
+        self.swing, self.waveform = (swing, waveform) if on and swing else (0.0, None)
+        extremes = (round(level - swing, 14), round(level + swing, 14)) if self.swing else (self.level,)
         if extremes != self._extremes:
             self._extremes = extremes
             self.history.extend(extremes)
 
 
 class Optics:
-    def __init__(self, noise: NoiseModel | None, channels: int) -> None:
-        self.channels = max(channels, 1)
+    def __init__(self, noise: NoiseModel | None, channels: int, delay_s: float = 0.0, tail_s: float = 0.0) -> None:
+        self.channels, self.delay_s, self.tail_s = max(channels, 1), delay_s, tail_s
         self.drives: list[tuple[Output, Span]] = []
         self.held: list[tuple[Output, Span]] = []
         self.weights: list[tuple[Output, Span]] = []
@@ -62,6 +82,30 @@ class Optics:
         if feeds.max() >= drives:
             raise InputError(f"feeds names drive {feeds.max()}, counting from 0, but the bench has {drives} drives")
         return noise.replace(feeds=feeds, gain=full if noise.gain is None else noise.gain)
+
+    @property
+    def waveform(self) -> Waveform | None:
+        """What the first drive plays, if anything."""
+        return self.drives[0][0].waveform if self.drives and not self.weights else None
+
+    def in_time(self, noise: NoiseModel, times_s: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The drives at these times after the waveform's start, and what the photodiode's tail adds to the signal."""
+        from scipy.signal import lfilter
+
+        output, (low, high, _) = self.drives[0]
+        assert output.waveform is not None
+        points, point_s = output.waveform
+        drive = np.repeat(_shares(self.drives), len(points), axis=0)
+        drive[:, 0] = np.clip((output.level + output.swing * points - low) / (high - low), 0.0, 1.0)
+        # The small shift keeps a sample that falls on an edge from landing on either side by rounding.
+        whole, since_s = np.divmod(times_s - self.delay_s + 1e-6 * point_s, point_s)
+        index = whole.astype(np.int64) % len(points)
+        if not self.tail_s:
+            return drive[index], np.zeros((1, 1))
+        signal, kept = noise.signal(drive), math.exp(-point_s / self.tail_s)
+        # A first-order low pass, solved exactly from its state at the start of each point, in the second period.
+        state = lfilter([0, 1 - kept], [1, -kept], np.tile(signal, (2, 1)), axis=0)[len(points) :]
+        return drive[index], (state - signal)[index] * np.exp(-since_s / self.tail_s)[:, None]
 
     def drive(self) -> FloatArray | None:
         """The drives as (1, drive), or None while the light is off."""
@@ -95,8 +139,16 @@ class Light:
         self.columns, self._optics = columns, optics
         self._streams = dict(zip(FULL_DRIVE_SIGNAL, rng.spawn(len(FULL_DRIVE_SIGNAL)), strict=True))
         self._emulators: dict[str, Emulator] = {}
+        self._phases = rng
 
-    def read(self, channels: Sequence[Channel], shots: int, unit: str, averaged: int = 1) -> FloatArray:
+    @property
+    def is_synchronised(self) -> bool:
+        """Whether a waveform plays. Its start then sends a pulse to every trigger input."""
+        return self._optics.waveform is not None
+
+    def read(
+        self, channels: Sequence[Channel], shots: int, unit: str, averaged: int = 1, sweep: Sweep | None = None
+    ) -> FloatArray:
         """Readings (channel, shot), each as quiet as the mean of `averaged` shots. An unwired channel reads 0."""
         readings = np.zeros((len(channels), shots))
         rows = [row for row, channel in enumerate(channels) if channel in self.columns]
@@ -106,15 +158,26 @@ class Light:
             self._emulators[unit] = Emulator(self._optics.channels, self._optics.noise(unit), rng=self._streams[unit])
         emulator, drive = self._emulators[unit], self._optics.drive()
         columns, block = [self.columns[channels[row]] for row in rows], max(_BLOCK_VALUES // emulator.channels, 1)
+        if sweep and drive is not None and (waveform := self._optics.waveform):
+            start_s = self._phases.random() * (
+                sweep.own_clock * sweep.interval_s if sweep.triggered else len(waveform.points) * waveform.point_s
+            )
+            drive, tail = self._optics.in_time(emulator.noise, start_s + sweep.interval_s * np.arange(shots))
+            lit = _averaged(emulator.measure(drive[:, : emulator.drives])[:, 0], emulator.noise, drive, averaged)
+            readings[rows] = (lit + tail)[:, columns].T
+            return readings
         for start in range(0, shots, block):
             count = min(block, shots - start)
             lit = (
                 emulator.measure_dark(count) if drive is None else emulator.measure(drive[:, : emulator.drives], count)
             )
-            readings[rows, start : start + count] = lit.reshape(count, -1)[:, columns].T
-        if averaged > 1:
-            noise = emulator.noise
-            clean = np.zeros(emulator.channels) if drive is None else noise.signal(drive)[0]
-            mean = (clean + (0.0 if noise.dark_offset is None else noise.dark_offset))[columns, None]
-            readings[rows] = mean + (readings[rows] - mean) / math.sqrt(averaged)
+            lit = _averaged(lit.reshape(count, -1), emulator.noise, drive, averaged)
+            readings[rows, start : start + count] = lit[:, columns].T
         return readings
+
+
+def _averaged(shots: FloatArray, noise: NoiseModel, drive: FloatArray | None, count: int) -> FloatArray:
+    if count == 1:
+        return shots
+    mean = (0.0 if drive is None else noise.signal(drive)) + (0.0 if noise.dark_offset is None else noise.dark_offset)
+    return np.asarray(mean + (shots - mean) / math.sqrt(count))

@@ -61,6 +61,7 @@ class Client(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = self._terminal or cast(asyncio.WriteTransport, transport)
         self._station.clients.append(self)
+        self._station.instrument.connected()
         if len(self._station.clients) > MAX_CLIENTS:
             self.hang_up()
 

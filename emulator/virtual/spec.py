@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from hwnoise.core.errors import InputError
-from hwnoise.core.settings import Floats, Positive, Settings
+from hwnoise.core.settings import Floats, NonNegative, Positive, Settings
 
 Channel: TypeAlias = int | str
 
@@ -78,3 +78,13 @@ class Conditions(Settings):
     """Whether a Keithley's sense leads are connected to the load."""
     has_load_setting: bool = True
     """Whether a Red Pitaya knows `SOUR<n>:LOAD`. Older systems and boards do not."""
+    forks: bool = False
+    """Whether a Red Pitaya shows each new connection its default generator settings, as up to OS 2.05."""
+    knows_sample_rate: bool = True
+    """Whether a Red Pitaya answers `ACQ:SRAT?`."""
+    uptime_s: NonNegative = 0.0
+    """What a Keithley's clock shows, until it is reset."""
+    odd_overload: bool = False
+    """Whether an overload reads 9.91E37 on a Keithley, and INFINITY on a Thorlabs meter."""
+    bursts_take_time: bool = False
+    """Whether a multimeter's burst lasts as long as a real one. While `*OPC?` waits for it, the meter is deaf."""

@@ -21,6 +21,11 @@ class Twin:
         """The true output in the instrument's unit: 0 when off, the mean of a waveform. None: the first channel."""
         return self._server.call(lambda: self._output(channel).level)
 
+    def extremes(self, channel: Channel | None = None) -> tuple[float, float]:
+        """The lowest and the highest level of what it puts out now."""
+        output = self._server.call(lambda: self._output(channel))
+        return round(output.level - output.swing, 14), round(output.level + output.swing, 14)
+
     def is_on(self, channel: Channel | None = None) -> bool:
         """An output without a switch is always on."""
         return self._server.call(lambda: self._output(channel).on)

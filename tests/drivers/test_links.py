@@ -211,7 +211,7 @@ def test_message_based_reads_go_through_visa_in_chunks(monkeypatch):
     with pytest.raises(LinkError):
         link.query("MUTE?")
     assert link.query_block("D?", np.uint8, 1000).tolist() == [10] * 1000
-    assert resource.cleared == 1
+    assert resource.cleared == 2  # on opening, and after the silence
 
 
 def test_a_missing_usb_instrument_gets_the_usual_causes(monkeypatch):

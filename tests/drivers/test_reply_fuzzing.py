@@ -49,6 +49,7 @@ def test_a_block_with_the_wrong_length_gives_no_wrong_bytes(payload, excess):
 def test_a_byte_lost_on_the_keithleys_serial_line_is_noticed(lost):
     reply = "+2.345678E-04,+7.000000E+00,+2.150800E+04"
     identity = ("*IDN?", "KEITHLEY INSTRUMENTS INC.,MODEL 2400,1,C32")
-    script = [identity, ":TRIG:COUN 1", NO_ERROR, (":OUTP?", "1"), (":READ?", reply[:lost] + reply[lost + 1 :])]
+    script = [identity, ":TRIG:COUN 1", ":SYST:TIME:RES", NO_ERROR, (":OUTP?", "1")]
+    script.append((":READ?", reply[:lost] + reply[lost + 1 :]))
     with scripted(drivers.Keithley2400Detector(address="COM1"), script, "\r") as meter, pytest.raises(LinkError):
         meter.burst(1)

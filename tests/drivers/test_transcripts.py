@@ -1,5 +1,7 @@
 """Each driver against the commands in its instrument's manual."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -16,14 +18,19 @@ PM100 = ("*IDN?", "Thorlabs,PM100D,P0000000,2.7.0")
 SENSOR = ("SYST:SENS:IDN?", "S122C,123,01-JAN-2020,1,18,289")
 
 
-def test_thorlabs_pm100():
+def test_thorlabs_pm100(monkeypatch):
+    monkeypatch.setattr("hwnoise.drivers.instruments.thorlabs_pm100.now_s", itertools.count(step=0.3).__next__)
     script = [
         *(PM100, NO_ERROR, SENSOR, SENSOR, "CONF:POW", NO_ERROR),
         *fixed("SENS:POW:UNIT", "W"),
         *fixed("SENS:CORR:WAV", 1550, "1.550000E+03"),
-        ("SENS:CORR:LOSS:INP:MAGN?", "0.0E+00"),
+        *fixed("SENS:CORR:LOSS:INP:MAGN", 0, "0.0E+00"),
+        *fixed("SENS:POW:REF:STAT", 0),
+        ("SENS:CORR:COLL:ZERO:MAGN?", "1.0E-09"),
+        *fixed("INP:PDI:FILT:LPAS:STAT", 0),
         *fixed("SENS:POW:RANG:AUTO", 0),
         *fixed("SENS:POW:RANG", 0.002, "5.5E-03"),
+        *("SENS:AVER:COUN 100", NO_ERROR, *[("READ?", "1.0E-04")] * 3),
         *fixed("SENS:AVER:COUN", 10),
         *(("READ?", "1.25E-04"), ("READ?", "9.90000E+37")),
     ]
@@ -56,7 +63,7 @@ def test_an_instrument_error_is_reported_with_its_command():
 
 
 def test_another_instrument_is_sent_nothing_more():
-    with pytest.raises(DeviceError, match="identifies as 'Thorlabs"), scripted(generator(), [PM100]):
+    with pytest.raises(DeviceError, match="identifies as 'Thorlabs"), scripted(generator(), [PM100, PM100]):
         pass
 
 
@@ -65,6 +72,8 @@ def test_keysight_n774x():
         return [
             *fixed(f":SENS{n}:POW:UNIT", 1, "+1"),
             *fixed(f":SENS{n}:POW:WAV", "1310NM", "+1.31000000E-006"),
+            *(f":SENS{n}:POW:REF:STAT 0", ("SYST:ERR?", '-113,"Undefined header"'), NO_ERROR),
+            *fixed(f":SENS{n}:CORR", 0, "+0.0E+000"),
             *fixed(f":SENS{n}:POW:RANG:AUTO", 0),
             *fixed(f":SENS{n}:POW:RANG", "-10DBM", "-1.0E+001"),
             *fixed(f":SENS{n}:POW:GAIN:AUTO", 0),
@@ -100,6 +109,7 @@ def test_keysight_n774x():
 def screen(inputs, offset):
     return [
         *(entry for n in range(1, inputs + 1) for entry in fixed(f":CHAN{n}:DISP", int(n == 2))),
+        *fixed(":CHAN2:UNIT", "VOLT"),
         *fixed(":CHAN2:PROB", 1),
         *fixed(":CHAN2:COUP", "DC"),
         *fixed(":CHAN2:INV", 0),
@@ -111,8 +121,10 @@ def screen(inputs, offset):
 
 def test_keysight_infiniivision():
     script = [
-        *(("*IDN?", "AGILENT TECHNOLOGIES,DSO-X 3032A,X,1"), NO_ERROR, *screen(2, 1)),
-        *(*fixed(":TIM:MODE", "MAIN"), *fixed(":TIM:RANG", 0.01), *fixed(":ACQ:TYPE", "NORM")),
+        *(("*IDN?", "AGILENT TECHNOLOGIES,DSO-X 3032A,X,1"), NO_ERROR, *fixed(":CHAN2:IMP", "ONEM")),
+        *screen(2, 1),
+        *(*fixed(":TIM:MODE", "MAIN"), *fixed(":TIM:RANG", 0.01), *fixed(":TIM:POS", 0)),
+        *(*fixed(":ACQ:MODE", "RTIM"), *fixed(":ACQ:TYPE", "NORM")),
         *(*fixed(":TRIG:SWE", "AUTO"), *fixed(":WAV:FORM", "WORD"), *fixed(":WAV:UNS", 1), *fixed(":WAV:BYT", "MSBF")),
         *(":DIG CHAN2", ("*OPC?", "1"), ":WAV:POIN:MODE RAW", ":WAV:POIN 10000", NO_ERROR, ":WAV:SOUR CHAN2"),
         (":WAV:PRE?", "+1,+0,+3,+1,+2.0E-06,-5.0E-03,+0,+1.0E-04,+1.0E+00,+32768"),
@@ -136,8 +148,10 @@ def test_rigol_ds1000z_reads_in_chunks_and_refuses_an_old_capture():
         chunk = codes[first : first + 250_000]
         capture += [f":WAV:STAR {first + 1}", f":WAV:STOP {first + len(chunk)}", (":WAV:DATA?", block(chunk.tobytes()))]
     script = [
-        *(("*IDN?", "RIGOL TECHNOLOGIES,DS1104Z Plus,X,00.04.03.SP1"), NO_ERROR, ":RUN", *screen(4, -1)),
-        *(*fixed(":ACQ:TYPE", "NORM"), *fixed(":TIM:MAIN:SCAL", 0.001), *fixed(":ACQ:MDEP", 1_200_000)),
+        *(("*IDN?", "RIGOL TECHNOLOGIES,DS1104Z Plus,X,00.04.03.SP1"), NO_ERROR, ":TRIG:SWE AUTO", ":RUN"),
+        *(NO_ERROR, *screen(4, -1), *fixed(":ACQ:TYPE", "NORM"), *fixed(":TIM:MODE", "MAIN")),
+        *(*fixed(":TIM:DEL:ENAB", 0), *fixed(":TIM:MAIN:OFFS", 0), ":TIM:MAIN:SCAL 0.001", NO_ERROR),
+        *(*fixed(":ACQ:MDEP", 1_200_000), (":TIM:MAIN:SCAL?", "1.0e-03")),
         *(":STOP", NO_ERROR, *fixed(":WAV:MODE", "RAW"), *fixed(":WAV:FORM", "BYTE"), *capture, *capture),
     ]
     with scripted(drivers.RigolDS1000Z(address=AT, channels=[2], range_v=(-1, 3), points=1_200_000), script) as scope:
@@ -150,12 +164,22 @@ def test_rigol_ds1000z_reads_in_chunks_and_refuses_an_old_capture():
 
 def test_keysight_3446x_keeps_within_its_memory_and_counts_what_arrives():
     def burst(count, reply):
-        return [f"SAMP:COUN {count}", NO_ERROR, "INIT", ("*OPC?", "1"), ("FETC?", reply)]
+        wait = [("*OPC?", "1")] if count < 100 else [("DATA:POIN?", "+17"), ("DATA:POIN?", f"+{count}")]
+        return [f"SAMP:COUN {count}", NO_ERROR, "INIT", *wait, ("FETC?", reply)]
 
     script = [
         *(("*IDN?", "Keysight Technologies,34461A,MY0,A.03"), NO_ERROR, "ABOR", "CONF:VOLT:DC 1", NO_ERROR),
         *(("SENS:VOLT:DC:RANG?", "+1.0E+00"), ("SYST:LFR?", "+60"), *fixed("SENS:VOLT:DC:NPLC", 0.2)),
-        *(*fixed("SENS:VOLT:DC:ZERO:AUTO", "OFF", 0), "TRIG:SOUR IMM", "TRIG:COUN 1", "TRIG:DEL 0", NO_ERROR),
+        *(*fixed("SENS:VOLT:DC:ZERO:AUTO", "OFF", 0), *fixed("SENS:VOLT:DC:NULL:STAT", "OFF", 0)),
+        *(*fixed("SENS:VOLT:DC:IMP:AUTO", 0), *fixed("CALC:SCAL:STAT", "OFF", 0), *fixed("CALC:SMO:STAT", "OFF", 0)),
+        *(
+            *fixed("FORM:DATA", "ASC", "ASC,9"),
+            ("ROUT:TERM?", "FRON"),
+            "TRIG:SOUR IMM",
+            "TRIG:COUN 1",
+            "TRIG:DEL 0",
+            NO_ERROR,
+        ),
         *burst(10_000, ",".join(["+5.0E-01", "-9.9E+37"] * 5000)),
         *burst(3, "+1.0,+2.0"),
     ]
@@ -172,12 +196,17 @@ def generator():
 
 
 def test_keysight_33500_sets_the_load_before_any_level():
+    states = [f"SOUR2:{kind}:STAT" for kind in ("AM", "FM", "PM", "PWM", "FSK", "BPSK", "SUM", "SWE", "BURS")]
+    coupling = [*fixed("SOUR1:VOLT:COUP", "OFF", 0), *fixed("SOUR1:TRAC", "OFF"), *fixed("SOUR2:TRAC", "OFF")]
     script = [
-        *(("*IDN?", "Agilent Technologies,33522B,X,2.05"), NO_ERROR, "SOUR1:TRAC OFF", "SOUR2:TRAC OFF"),
-        *("SOUR1:VOLT:COUP OFF", NO_ERROR, ("OUTP2?", "0"), ("OUTP2:LOAD?", "+5.0E+01")),
-        *(*fixed("OUTP2:LOAD", "INF", "+9.9E+37"), *fixed("SOUR2:FUNC", "DC")),
+        *(("*IDN?", "Agilent Technologies,33522B,X,2.05"), NO_ERROR, *coupling, *fixed("SOUR2:COMB:FEED", "NONE")),
+        *(("OUTP2?", "0"), *fixed("SOUR2:VOLT:LIM:STAT", "OFF", 0), ("OUTP2:LOAD?", "+5.0E+01")),
+        *(*fixed("OUTP2:LOAD", "INF", "+9.9E+37"), *(f"{state} OFF" for state in states), NO_ERROR),
+        *(("?;:".join(states) + "?", ";".join("0" * 9)), *fixed("SOUR2:FUNC", "DC"), *fixed("OUTP2:MODE", "NORM")),
+        *(*fixed("OUTP2:POL", "NORM"), *fixed("SOUR2:VOLT:RANG:AUTO", "ON", 1)),
         *("SOUR2:VOLT:OFFS 1.25", NO_ERROR, "OUTP2 ON", NO_ERROR, ("SOUR2:VOLT:OFFS?", "+1.25E+00")),
-        *(NO_ERROR, ("OUTP2:LOAD?", "+5.0E+01")),
+        *(NO_ERROR, *coupling[2::3], ("SOUR2:COMB:FEED?", "NONE"), ("SOUR2:VOLT:LIM:STAT?", "0")),
+        ("OUTP2:LOAD?", "+5.0E+01"),
     ]
     with scripted(generator(), script) as awg:
         awg.prepare()
@@ -199,8 +228,10 @@ def test_keithley_2400_as_a_source_over_rs232():
     script = [
         *(KEITHLEY, NO_ERROR, ":ABOR", (":OUTP?", "0"), (":SYST:RSEN?", "1"), ":ROUT:TERM FRON", ":SYST:RSEN 0"),
         *(NO_ERROR, (":SYST:RSEN?", "0"), (":ROUT:TERM?", "FRON")),
-        *(":SOUR:FUNC VOLT", ":SOUR:VOLT:MODE FIX", ":SOUR:VOLT:LEV 0"),
-        *(NO_ERROR, (":SOUR:FUNC?", "VOLT"), *fixed(":SENS:CURR:PROT", 0.001), (":SOUR:VOLT:LEV?", "0.0")),
+        *(":SENS:RES:MODE MAN", ":SOUR:FUNC VOLT", ":SOUR:VOLT:MODE FIX", ":SOUR:VOLT:LEV 0"),
+        *(NO_ERROR, (":SOUR:FUNC?", "VOLT"), (":SOUR:VOLT:MODE?", "FIX"), *fixed(":SENS:RES:MODE", "MAN")),
+        *(*fixed(":SOUR:CLE:AUTO", "OFF", 0), (":SOUR:VOLT:LEV?", "0.0"), (":SENS:CURR:RANG?", "1.05E-04")),
+        *(*fixed(":SENS:CURR:PROT", 0.001), *fixed(":SENS:CURR:RANG", 0.001)),
         *(*fixed(":SOUR:VOLT:RANG", 3, 21), *fixed(":SOUR:VOLT:PROT", 20)),
         *(":SOUR:VOLT:LEV -1.5", NO_ERROR, ":ABOR", ":SOUR:VOLT:LEV 0"),
     ]
@@ -213,9 +244,10 @@ def test_keithley_2400_as_a_source_over_rs232():
 def test_keithley_2400_marks_a_reading_in_compliance():
     script = [
         *(KEITHLEY, NO_ERROR, ':SENS:FUNC "CURR"', ":FORM:DATA ASC", ":ARM:COUN 1", NO_ERROR),
-        *(":ARM:SOUR IMM", ":TRIG:SOUR IMM", ":SOUR:CLE:AUTO OFF", NO_ERROR, ("SYST:LFR?", "50")),
+        *(":ARM:SOUR IMM", ":TRIG:SOUR IMM", ":TRIG:DEL 0", ":SOUR:DEL:AUTO ON", NO_ERROR),
+        *(*fixed(":SYST:AZER", "ON", 1), ("SYST:LFR?", "50")),
         *(*fixed(":SENS:CURR:NPLC", 0.1), *fixed(":SENS:CURR:RANG", 0.001), *fixed(":SENS:AVER", "OFF", 0)),
-        *(*fixed(":FORM:ELEM", "CURR,TIME,STAT"), ":TRIG:COUN 3", NO_ERROR, (":OUTP?", "1")),
+        *(*fixed(":FORM:ELEM", "CURR,TIME,STAT"), ":TRIG:COUN 3", ":SYST:TIME:RES", NO_ERROR, (":OUTP?", "1")),
         (":READ?", "+2.0E-04,+7.0,+2.150800E+04,-1.0E-03,+7.5,+2.151600E+04,+9.9E+37,+8.0,+2.150900E+04"),
     ]
     meter = drivers.Keithley2400Detector(address=AT)
@@ -247,6 +279,11 @@ def test_red_pitaya_zeroes_the_amplitude_before_switching_on():
     script = [
         *(PITAYA, NO_ERROR, ("OUTPUT1:STATE?", "0"), ("SOUR1:LOAD?", "INF"), PITAYA, NO_ERROR),
         *(("SOUR1:LOAD?", "INF"), *fixed("SOUR1:VOLT", 0, "None\r\n0"), *fixed("SOUR1:FUNC", "DC")),
+        *(
+            *fixed("SOUR1:BURS:STAT", "CONTINUOUS"),
+            *fixed("SOUR1:TRIG:SOUR", "INT"),
+            *fixed("SOUR1:SWEEP:STATE", "OFF"),
+        ),
         *("SOUR1:VOLT:OFFS -0.5", NO_ERROR, "OUTPUT1:STATE ON", "SOUR1:TRIG:INT", NO_ERROR),
     ]
     board = drivers.RedPitayaSource(address=AT, channels=[1], limits=(-1, 1), safe=0, outputs="fast")
@@ -258,7 +295,8 @@ def test_red_pitaya_zeroes_the_amplitude_before_switching_on():
 
 def test_red_pitaya_as_a_detector():
     script = [
-        *(PITAYA, NO_ERROR, "ACQ:RST", NO_ERROR, *fixed("ACQ:DEC", 8), *fixed("ACQ:AVG", "OFF")),
+        *(PITAYA, NO_ERROR, "ACQ:RST", "ACQ:DEC 1", NO_ERROR, ("ACQ:SRAT?", "125000000 Hz"), PITAYA),
+        *(("SYST:BRD:Name?", "STEMlab 125-14 v1.0"), PITAYA, NO_ERROR, *fixed("ACQ:DEC", 8), *fixed("ACQ:AVG", "OFF")),
         *(*fixed("ACQ:SOUR2:GAIN", "LV"), *fixed("ACQ:DATA:UNITS", "VOLTS"), "ACQ:DATA:FORMAT ASCII", NO_ERROR),
         *(*fixed("ACQ:TRIG:DLY", 8192), "ACQ:START", NO_ERROR, "ACQ:TRIG NOW", NO_ERROR, ("ACQ:TRIG:STAT?", "TD")),
         *(("ACQ:TRIG:FILL?", "0"), ("ACQ:TRIG:FILL?", "1")),

@@ -54,7 +54,6 @@ class Keithley2400(SourceMeasureUnit):
     measurement_enable = setting("STATus:MEASurement:ENABle", Whole(0, 65535, 0))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         "[SENSe#:]AVERage:TCONtrol": Choice("REPeat MOVing"),
-        "[SENSe#:]RESistance:MODE": Choice("MANual AUTO"),
         "[SENSe#:]RESistance:RANGe[:UPPer]": Real(0, 2.1e8, 2.1e5, "OHM"),
         "[SENSe#:]RESistance:RANGe:AUTO": Flag(True),
         f"{_ARM}:TIMer": Real(0.001, 99999.99, 0.1, "S"),
@@ -63,7 +62,7 @@ class Keithley2400(SourceMeasureUnit):
         **{f"{layer}:{line}": Whole(1, 4, 1) for layer in (_ARM, _TRIGGER) for line in ("ILINe", "OLINe")},
         "TRACe:FEED": Choice("SENSe SENSe1"),
         "SYSTem:AZERo[:STATe]": Flag(True, once=True),
-        "SYSTem:LFRequency": Whole(50, 60, _LINE_HZ),
+        "SYSTem:LFRequency": Choice("50 60"),
         "SYSTem:LFRequency:AUTO": Flag(),
         "SYSTem:BEEPer:STATe": Flag(True),
         "DISPlay:ENABle": Flag(True),
@@ -82,7 +81,7 @@ class Keithley2400(SourceMeasureUnit):
         self._nplc, self._binary, self._clock_s, self._arms_left = 1.0, False, 0.0, 0
         self._readings: FloatArray = np.empty((0, len(_ELEMENTS)))
         self._buffer = self._readings
-        self._buffer_filled = False
+        self._buffer_filled = self._clock_was_reset = False
 
     def update_outputs(self) -> None:
         self.terminator = self.conditions.serial_terminator.encode() if self.serial else b"\n"
@@ -181,7 +180,7 @@ class Keithley2400(SourceMeasureUnit):
         values["RES"] = np.where(np.abs(ohms) <= 2.1e8, ohms, OVERLOAD)
         # The instrument can hold back its own load. Light beyond twice the range is more than it can hold.
         overflow = np.abs(light) > 2 * sensed.sense_range
-        values[self._sensed][overflow] = OVERLOAD
+        values[self._sensed][overflow] = NO_DATA if self.conditions.odd_overload else OVERLOAD
         for name in values.keys() - self._measured:
             values[name][:] = self._quantities[name].level if name == self.sourced else NO_DATA
 
@@ -190,6 +189,7 @@ class Keithley2400(SourceMeasureUnit):
         values["STAT"] = status + _FILTER * self.filtered + held + _OVER_RANGE * overflow.astype(float)
         values["TIME"] = self._clock_s + np.arange(1, count + 1) * (self._nplc / _LINE_HZ + self.trigger_delay_s)
         self._clock_s = values["TIME"][-1]
+        values["TIME"] += self.conditions.uptime_s * (not self._clock_was_reset)
         return np.column_stack([values[element] for element in _ELEMENTS])
 
     def _encoded(self, rows: FloatArray) -> str | bytes:
@@ -228,7 +228,7 @@ class Keithley2400(SourceMeasureUnit):
 
     @command("SYSTem:TIME:RESet")
     def _reset_clock(self, call: Call) -> None:
-        self._clock_s = 0.0
+        self._clock_s, self._clock_was_reset = 0.0, True
 
     # The buffer.
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
+from hwnoise.emulator.virtual.optics import Waveform
 from hwnoise.emulator.virtual.scpi.commands import Call, command, per_channel, setting
 from hwnoise.emulator.virtual.scpi.errors import ScpiError
 from hwnoise.emulator.virtual.scpi.instrument import ScpiInstrument
@@ -33,6 +34,10 @@ _PEAK_TO_PEAK_PER_RMS = {"SIN": math.sqrt(8), "TRI": math.sqrt(12), "RAMP": math
 _FREQUENCY = Real(1e-6, 30e6, 1e3, "HZ")
 _VOLTS = "[SOURce#:]VOLTage"
 _FUNCTION = "[SOURce#:]FUNCtion"
+_MODULATIONS = [
+    f"[SOURce#:]{mode}:STATe" for mode in ("AM", "FM", "PM", "PWM", "FSKey", "BPSK", "SUM", "SWEep", "BURSt")
+]
+_SUM, _COMBINE, _GATE = "[SOURce#:]SUM:STATe", "[SOURce#:]COMBine:FEED", "OUTPut#:MODE"
 
 
 def _divided(ohms: float | None) -> float:
@@ -72,13 +77,13 @@ class Keysight33500(ScpiInstrument):
         f"{_FUNCTION}:ARBitrary:ADVance": Choice("SRATe TRIGger"),
         f"{_VOLTS}:RANGe:AUTO": Flag(True, once=True),
         "[SOURce#:]TRACk": Choice("OFF ON INVerted"),
-        "[SOURce#:]BURSt:STATe": Flag(),
+        _COMBINE: Choice("NONE CH1 CH2"),
         "[SOURce#:]BURSt:MODE": Choice("TRIGgered GATed"),
         "[SOURce#:]BURSt:INTernal:PERiod": Real(1e-6, 8000, 0.01, "S"),
         "[SOURce#:]BURSt:NCYCles": Whole(1, 100_000_000, 1),
-        **{f"[SOURce#:]{mode}:STATe": Flag() for mode in ("AM", "FM", "PM", "PWM", "FSKey", "BPSK", "SUM", "SWEep")},
+        **dict.fromkeys(_MODULATIONS, Flag()),
         "OUTPut#:POLarity": Choice("NORMal INVerted"),
-        "OUTPut#:MODE": Choice("NORMal GATed"),
+        _GATE: Choice("NORMal GATed"),
         "OUTPut:SYNC": Flag(True),
         "OUTPut:TRIGger": Flag(),
         "TRIGger#:SOURce": Choice("IMMediate EXTernal TIMer BUS"),
@@ -104,7 +109,20 @@ class Keysight33500(ScpiInstrument):
     def update_outputs(self) -> None:
         share = _divided(self.conditions.load_ohms)
         for n in (1, 2):
-            self.outputs[n].apply(self._offset[n] * share, self.enabled[n], self._swing(n) * share)
+            # Whatever is summed with the function, or fed from the other channel, swings about the offset.
+            added = self.stored(_SUM, n) or self.stored(_COMBINE, n) != "NONE"
+            swing = self._swing(n) + added * self._amplitude[n] / 2
+            gated = self.stored(_GATE, n) == "GAT" and not self.conditions.trigger_signal
+            self.outputs[n].apply(
+                self._offset[n] * share * (not gated), self.enabled[n], swing * share * (not gated), self._playing(n)
+            )
+
+    def _playing(self, n: int) -> Waveform | None:
+        points = self._waveforms[n].get(self.arb_name[n])
+        if self.shape[n] != "ARB" or points is None or any(self.stored(state, n) for state in _MODULATIONS):
+            return None
+        inverted = self.stored("OUTPut#:POLarity", n) == "INV"
+        return Waveform(-points if inverted else points, 1 / self.stored(f"{_FUNCTION}:ARBitrary:SRATe", n))
 
     def changed(self, name: str, suffix: int) -> None:
         if name in ("shape", "limited"):
@@ -152,7 +170,7 @@ class Keysight33500(ScpiInstrument):
     def _set_offset(self, call: Call) -> None:
         self._offset[call.suffix] = self._open_circuit(call.parameters[0], call.suffix, self._offsets(call.suffix))
         self._fit_offset(call.suffix, -222)
-        if self.coupled:
+        if self.coupled or self.stored("[SOURce#:]TRACk", call.suffix) != "OFF":
             self._offset[3 - call.suffix] = self._offset[call.suffix]
             self._fit_offset(3 - call.suffix, -221)
 
@@ -235,6 +253,8 @@ class Keysight33500(ScpiInstrument):
         self._offset[n] = self._open_circuit(offset, n, self._offsets(n))
         self._fit_offset(n, -222)
         self.enabled[n] = True
+        for state in _MODULATIONS:
+            getattr(self, state)[n] = False
 
     @command("[SOURce#:]APPLy?")
     def _applied(self, call: Call) -> str:

@@ -68,6 +68,7 @@ class Keysight3446x(ScpiInstrument):
     def reset(self) -> None:
         super().reset()
         self._binary = self._swapped = False
+        self._awaited = Countdown()
         self._erase()
 
     def _erase(self) -> None:
@@ -156,6 +157,21 @@ class Keysight3446x(ScpiInstrument):
     def _line_frequency(self, call: Call) -> str:
         return self.style.whole % _LINE_HZ
 
+    @command("ROUTe:TERMinals?")
+    def _terminals(self, call: Call) -> str:
+        return "FRON"
+
+    @command("*OPC?")
+    def _completion(self, call: Call) -> Wait:
+        if self.conditions.bursts_take_time:
+            self._awaited = self.operation
+            return Wait(lambda: self._awaited.over, lambda: "1")
+        return self._wait(call)
+
+    @property
+    def deaf(self) -> bool:  # type: ignore[override]
+        return not self._awaited.over
+
     @command("FORMat[:DATA]", least=1, most=2)
     def _set_format(self, call: Call) -> None:
         self._binary = call.value(Choice("ASCii REAL")) == "REAL"
@@ -206,13 +222,19 @@ class Keysight3446x(ScpiInstrument):
             | _TIMING_VIOLATION * (timed and self.sample_timer_s < self._shortest_interval_s * (1 - 1e-6))
             | _MEMORY_OVERFLOW * (len(self._readings) + count > memory)
         )
+        volts -= volts[0] * self.stored(f"{_VOLTS}:NULL[:STATe]")
+        if self.stored("CALCulate:SCALe[:STATe]"):
+            volts = 20 * np.log10(np.abs(volts) + 1e-12)
+        if self.stored("CALCulate:SMOothing[:STATe]"):
+            volts = np.cumsum(volts) / np.arange(1, len(volts) + 1)
         self._readings = np.append(self._readings, np.where(overloaded, np.copysign(OVERLOAD, volts), volts))[-memory:]
         self._triggers_left -= triggers
         self.operation = Countdown(count * max(self._shortest_interval_s, self.sample_timer_s * timed))
 
     def _stored(self) -> int:
         """A client that looks into the memory during a burst finds half of it."""
-        return len(self._readings) if self.operation.poll() else len(self._readings) // 2
+        over = self.operation.over if self.conditions.bursts_take_time else self.operation.poll()
+        return len(self._readings) if over else len(self._readings) // 2
 
     def _encoded(self, readings: FloatArray, always_block: bool = False) -> bytes:
         if self._binary:

@@ -42,7 +42,7 @@ class InfiniiVision(Oscilloscope):
     def reset(self) -> None:
         super().reset()
         self._points_asked = _POINTS.default
-        self.deaf = self._triggered = False
+        self.deaf = self._triggered = self._was_armed = False
 
     def changed(self, name: str, suffix: int) -> None:
         if name == "source":
@@ -51,6 +51,9 @@ class InfiniiVision(Oscilloscope):
     def record_shape(self) -> tuple[int, float]:
         points = min(round(self.time_range_s / _FASTEST_INTERVAL_S), _MEMORY_POINTS[self.model])
         return points, self.time_range_s / points
+
+    def input_share(self, channel: int) -> float:
+        return 0.5 if self.impedance[channel] == "FIFT" else 1.0  # behind a photoreceiver's 50 ohms
 
     def centre_v(self, channel: int) -> float:
         return self.offset_v[channel]
@@ -93,7 +96,7 @@ class InfiniiVision(Oscilloscope):
         if named:
             self.displayed.update({channel: channel in named for channel in CHANNELS})
         self.running = self.armed = self.deaf = True
-        if self.sweep == "AUTO" or self.conditions.trigger_signal:
+        if self.sweep == "AUTO" or self.gets_triggers:
             self.trigger()
 
     @command("*TRG")
@@ -103,8 +106,8 @@ class InfiniiVision(Oscilloscope):
     @command("SINGle")
     def _single(self, call: Call) -> None:
         """It waits for a trigger even if the sweep is AUTO."""
-        self.running = self.armed = True
-        if self.conditions.trigger_signal:
+        self.running = self.armed = self._was_armed = True
+        if self.gets_triggers:
             self.trigger()
 
     @command("TRIGger:FORCe")
@@ -122,7 +125,8 @@ class InfiniiVision(Oscilloscope):
 
     @command("AER?")
     def _is_armed(self, call: Call) -> str:
-        return self.style.whole % self.running
+        armed, self._was_armed = self._was_armed, False
+        return self.style.whole % (armed or self.running)
 
     @command("TER?")
     def _was_triggered(self, call: Call) -> str:

@@ -17,6 +17,7 @@ _POINTS = Whole(1, 1 << 20, 100)
 _AVERAGING_S = Real(1e-6, 10, 0.1, "S")
 _RANGES_DBM = (-30, -20, -10, 0, 10)
 _OVER_RANGE = float(np.finfo(np.float32).max)
+_REFERENCE_W = 1e-3
 _MAX_BLOCK_POINTS = 204_050
 _POWER = "[:CHANnel]:POWer"
 _FUNCTION = "SENSe#[:CHANnel]:FUNCtion"
@@ -45,6 +46,8 @@ class KeysightN774x(ScpiInstrument):
     wavelength_m = per_channel(f"SENSe#{_POWER}:WAVelength", Real(1250e-9, 1650e-9, 1550e-9, "M"))
     auto_range = per_channel(f"SENSe#{_POWER}:RANGe:AUTO", Flag(True))
     range_dbm = per_channel(f"SENSe#{_POWER}:RANGe[:UPPer]", Real(-30, 10, 10, "DBM"))
+    relative = per_channel(f"SENSe#{_POWER}:REFerence:STATe", Flag())
+    offset_db = per_channel("SENSe#[:CHANnel]:CORRection[:LOSS][:INPut][:MAGNitude]", Real(-200, 200, 0, "DB"))
     auto_gain = per_channel(f"SENSe#{_POWER}:GAIN:AUTO", Flag(True))
     averaging_s = per_channel(f"SENSe#{_POWER}:ATIMe", _AVERAGING_S)
     response = per_channel("TRIGger#[:CHANnel]:INPut", Choice("IGNore SMEasure CMEasure"))
@@ -86,6 +89,7 @@ class KeysightN774x(ScpiInstrument):
             self.range_dbm[port] = next((step for step in _RANGES_DBM if abs(watts) < _full_scale_w(step)), 10)
 
     def _in_unit(self, port: int, watts: FloatArray) -> FloatArray:
+        watts = watts * 10 ** (-self.offset_db[port] / 10) / (_REFERENCE_W if self.relative[port] else 1.0)
         return watts if self.in_watts[port] else dbm(watts)
 
     # Single readings.

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hwnoise.emulator.virtual.optics import Sweep
 from hwnoise.emulator.virtual.scpi.commands import Call, command, per_channel, setting
 from hwnoise.emulator.virtual.scpi.instrument import ScpiInstrument
 from hwnoise.emulator.virtual.scpi.values import Choice, Flag, Kind, Real, Text, Whole
@@ -76,25 +77,44 @@ class Oscilloscope(ScpiInstrument):
 
     @property
     def free_running(self) -> bool:
-        return self.running and not self.armed and (self.sweep == "AUTO" or self.conditions.trigger_signal)
+        return self.running and not self.armed and (self.sweep == "AUTO" or self.gets_triggers)
+
+    @property
+    def follows_waveform(self) -> bool:
+        """The generator's Sync output is wired to the external trigger, and to each channel that sees no light."""
+        source = self.stored("TRIGger[:EDGe]:SOURce")
+        is_wired = source == "EXT" or (source.startswith("CHAN") and int(source[-1]) not in self.light.columns)
+        return is_wired and self.light.is_synchronised
+
+    @property
+    def gets_triggers(self) -> bool:
+        return self.conditions.trigger_signal or self.follows_waveform
+
+    def input_share(self, channel: int) -> float:
+        """How much of the open-circuit voltage the input gets."""
+        return 1.0
 
     def capture(self, points: int | None = None) -> None:
         """Fill the memory from all displayed channels at once: with a whole record, or that many points across it."""
         depth, interval_s = self.record_shape()
         points = points or depth
         channels = [channel for channel in CHANNELS if self.displayed[channel]]
-        readings = self.light.read(channels, points, "V", self.averages if self.acquisition == "AVER" else 1)
+        sweep = Sweep(interval_s * depth / points, self.follows_waveform)
+        readings = self.light.read(channels, points, "V", self.averages if self.acquisition == "AVER" else 1, sweep)
         self.memory = {}
         for channel, volts in zip(channels, readings, strict=True):
             if self.coupling[channel] != "DC":
                 volts -= volts.mean() if self.coupling[channel] == "AC" else volts
             # The cable has no attenuation, so a probe setting other than 1 makes the voltage look larger.
-            volts *= self.probe[channel] * (-1 if self.inverted[channel] else 1) / self.step_v(channel)
+            volts *= (
+                self.input_share(channel)
+                * self.probe[channel]
+                * (-1 if self.inverted[channel] else 1)
+                / self.step_v(channel)
+            )
             volts += self.middle_code - self.centre_v(channel) / self.step_v(channel)
             codes = np.rint(volts, out=volts).clip(self.lowest_code, 255, out=volts).astype(np.uint8)
-            self.memory[channel] = Trace(
-                codes, self.step_v(channel), self.centre_v(channel), interval_s * depth / points
-            )
+            self.memory[channel] = Trace(codes, self.step_v(channel), self.centre_v(channel), sweep.interval_s)
 
     def trigger(self) -> None:
         if self.running:

@@ -8,27 +8,29 @@ import numpy as np
 from hwnoise.core.arrays import FloatArray
 from hwnoise.emulator.virtual.framing import Framer
 from hwnoise.emulator.virtual.instrument import Countdown
+from hwnoise.emulator.virtual.optics import Sweep, Waveform
 from hwnoise.emulator.virtual.scpi.commands import Call, command, commands_of, per_channel, setting
 from hwnoise.emulator.virtual.scpi.errors import ScpiError
 from hwnoise.emulator.virtual.scpi.instrument import ScpiInstrument
 from hwnoise.emulator.virtual.scpi.values import Choice, Flag, Kind, Real, Style, Whole, block, listing
 
 _BUFFER = 16_384
-_CLOCK_HZ = 125e6
+_CLOCKS_HZ = {"STEMlab 125-14": 125e6, "SDRlab 122-16": 122.88e6, "SIGNALlab 250-12": 250e6, "STEMlab 65-16 TI": 62.5e6}
+_AFTER_A_FORK = {"shape": "SINE", "amplitude_v": 0.8, "offset_v": 0.0}
 _HALF_SCALE = 8192
 _LIMITS_V = {"LV": 1.0, "HV": 20.0}
 _SLOW_IN = ("AIN0", "AIN1", "AIN2", "AIN3")
 _SLOW_OUT = ("AOUT0", "AOUT1", "AOUT2", "AOUT3")
 _PIN = Choice(" ".join(f"DIO{n}_P DIO{n}_N LED{n}" for n in range(8)))
 _TRIGGERS = Choice("DISABLED NOW CH1_PE CH1_NE CH2_PE CH2_NE EXT_PE EXT_NE AWG_PE AWG_NE")
-_SHAPES = Choice("SINE SQUARE TRIANGLE SAWU SAWD PWM DC DC_NEG")
+_SHAPES = Choice("SINE SQUARE TRIANGLE SAWU SAWD PWM DC DC_NEG ARBITRARY")
 _LEVEL = Real(-1, 1, 0, "V")
 _WORDS = ("OFF", "ON")
 _POSITION, _LENGTH = Whole(0, _BUFFER - 1, 0), Whole(1, _BUFFER, 1)
 
 
 class RedPitaya(ScpiInstrument):
-    models = ("STEMlab 125-14",)
+    models = tuple(_CLOCKS_HZ)
     identity = "REDPITAYA,INSTR,2025-01-01,{serial}"
     input_channels = (1, 2, *_SLOW_IN)
     output_channels = (1, 2, *_SLOW_OUT)
@@ -46,16 +48,18 @@ class RedPitaya(ScpiInstrument):
     amplitude_v = per_channel("SOUR#:VOLT", Real(-1, 1, 1, "V"))
     offset_v = per_channel("SOUR#:VOLT:OFFS", _LEVEL)
     load = per_channel("SOUR#:LOAD", Choice("INF L50"))
+    frequency_hz = per_channel("SOUR#:FREQ:FIX", Real(1e-3, 62.5e6, 1000, "HZ"))
+    mode = per_channel("SOUR#:BURS:STAT", Choice("CONTINUOUS BURST"))
+    started_by = per_channel("SOUR#:TRig:SOUR", Choice("INT EXT_PE EXT_NE GATED"))
+    coupling = per_channel("ACQ:SOUR#:COUP", Choice("DC AC"))
     enabled = per_channel("OUTPUT#:STATE", Flag(False, _WORDS))
     answers_errors = setting("RP:RET_ON_ERROR", Flag(False, _WORDS))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         "ACQ:TRig:LEV": Real(-20, 20, 0, "V"),
         "ACQ:TRig:HYST": Real(0, 20, 0.005, "V"),
-        "SOUR#:FREQ:FIX": Real(0, 62.5e6, 1000, "HZ"),
+        "SOUR#:SWEEP:STATE": Flag(False, _WORDS),
         "SOUR#:PHAS": Real(-360, 360, 0),
         "SOUR#:DCYC": Real(0, 1, 0.5),
-        "SOUR#:BURS:STAT": Choice("CONTINUOUS BURST"),
-        "SOUR#:TRig:SOUR": Choice("INT EXT_PE EXT_NE GATED"),
     }
 
     def framer(self) -> Framer:
@@ -65,6 +69,9 @@ class RedPitaya(ScpiInstrument):
         super().reset()
         self._slow_v = dict.fromkeys(_SLOW_OUT, 0.0)
         self._pins: dict[str, int] = {}
+        self._points = {n: np.zeros(_BUFFER) for n in (1, 2)}
+        self._unseen: dict[tuple[str, int], Any] = {}
+        """What the hardware still holds of the settings that the server has forgotten."""
         self._directions: dict[str, str] = {}
         self._clock = {"TIME": "0,0,0", "DATE": "2025,1,1"}
         self._samples = self._stale = np.zeros((2, _BUFFER))
@@ -75,6 +82,15 @@ class RedPitaya(ScpiInstrument):
         for name, declared in commands_of(self).settings.items():
             if declared.notation.startswith(prefixes):
                 setattr(self, name, declared.initial())
+
+    def connected(self) -> None:
+        for name, shown in _AFTER_A_FORK.items() if self.conditions.forks else ():
+            for n in (1, 2):
+                self._unseen.setdefault((name, n), getattr(self, name)[n])
+                getattr(self, name)[n] = shown
+
+    def changed(self, name: str, suffix: int) -> None:
+        self._unseen.pop((name, suffix), None)
 
     def failed_query(self) -> bytes | None:
         return b"" if self.answers_errors else None
@@ -99,10 +115,15 @@ class RedPitaya(ScpiInstrument):
 
     def update_outputs(self) -> None:
         for n in (1, 2):
-            sign = {"DC": 1, "DC_NEG": -1}.get(self.shape[n], 0)
-            level, swing = self.offset_v[n] + sign * self.amplitude_v[n], 0.0 if sign else abs(self.amplitude_v[n])
-            factor = 2 if self.load[n] == "L50" else 1
-            self.outputs[n].apply(factor * level, self.enabled[n], factor * swing)
+            shape, amplitude_v, offset_v = (
+                self._unseen.get((name, n), getattr(self, name)[n]) for name in _AFTER_A_FORK
+            )
+            sign = {"DC": 1, "DC_NEG": -1}.get(shape, 0)
+            level, swing = offset_v + sign * amplitude_v, 0.0 if sign else abs(amplitude_v)
+            waits = self.mode[n] == "BURST" or self.started_by[n] != "INT"
+            factor = 0 if waits else 2 if self.load[n] == "L50" else 1
+            waveform = Waveform(self._points[n], 1 / (_BUFFER * self.frequency_hz[n])) if shape == "ARBITRARY" else None
+            self.outputs[n].apply(factor * level, self.enabled[n], factor * swing, waveform)
         for pin, volts in self._slow_v.items():
             self.outputs[pin].apply(volts)
 
@@ -113,6 +134,17 @@ class RedPitaya(ScpiInstrument):
         if abs(wanted[0]) + abs(wanted[1]) > 1 + 1e-9:
             raise ScpiError(9000, "Amplitude plus offset is out of range")
         self.amplitude_v[n], self.offset_v[n] = wanted
+        self.changed("offset_v" if call.header.endswith("OFFS") else "amplitude_v", n)
+
+    @command("SOUR#:TRAC:DATA:DATA", least=1, most=_BUFFER)
+    def _load_waveform(self, call: Call) -> None:
+        try:
+            points = np.array(call.parameters, np.float64)
+        except ValueError:
+            raise ScpiError(-104) from None
+        if not np.all(np.abs(points) <= 1):
+            raise ScpiError(-222)
+        self._points[call.suffix] = np.pad(points, (0, _BUFFER - len(points)))
 
     @command("SOUR#:FUNC?", "SOUR#:VOLT?")
     def _shape_or_amplitude(self, call: Call) -> str:
@@ -136,6 +168,7 @@ class RedPitaya(ScpiInstrument):
     @command("GEN:RST")
     def _reset_generator(self, call: Call) -> None:
         self._restore("SOUR", "OUTPUT")
+        self._unseen.clear()
 
     # Slow pins.
 
@@ -177,6 +210,16 @@ class RedPitaya(ScpiInstrument):
 
     # Fast inputs.
 
+    @property
+    def _rate_hz(self) -> float:
+        return _CLOCKS_HZ[self.model] / self.decimation
+
+    @command("ACQ:SRATe?")
+    def _sample_rate(self, call: Call) -> str:
+        if not self.conditions.knows_sample_rate:
+            raise ScpiError(-113)
+        return f"{self._rate_hz:9.0f} Hz"
+
     @command("ACQ:RST")
     def _reset_acquisition(self, call: Call) -> None:
         self._restore("ACQ")
@@ -206,8 +249,12 @@ class RedPitaya(ScpiInstrument):
         self._take_own_trigger()
 
     def _take_own_trigger(self) -> None:
-        if self.conditions.trigger_signal:
+        if self.conditions.trigger_signal or self._follows_waveform:
             self.trigger()
+
+    @property
+    def _follows_waveform(self) -> bool:
+        return self.light.is_synchronised and self._trigger_source in ("AWG_PE", "EXT_PE")
 
     def trigger(self) -> None:
         if self._trigger_source != "DISABLED" and self._started_at is not None:
@@ -218,9 +265,10 @@ class RedPitaya(ScpiInstrument):
         """The part of the buffer that has not been written since the start keeps its old samples."""
         if self._started_at is None:
             return
-        rate_hz = _CLOCK_HZ / self.decimation
+        rate_hz = self._rate_hz
         fresh = min(int((time.perf_counter() - self._started_at) * rate_hz) + after_trigger, _BUFFER)
-        volts = self.light.read([1, 2], _BUFFER, "V", self.decimation if self.averaging else 1)
+        sweep = Sweep(1 / rate_hz, self._follows_waveform, own_clock=self._trigger_source != "AWG_PE")
+        volts = self.light.read([1, 2], _BUFFER, "V", self.decimation if self.averaging else 1, sweep)
         limits = np.array([[_LIMITS_V[self.gain[1]]], [_LIMITS_V[self.gain[2]]]])
         codes = np.rint(volts / limits * _HALF_SCALE).clip(-_HALF_SCALE, _HALF_SCALE - 1)
         codes[:, : _BUFFER - fresh] = self._samples[:, : _BUFFER - fresh]

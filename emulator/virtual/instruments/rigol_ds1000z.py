@@ -8,7 +8,7 @@ from hwnoise.emulator.virtual.instrument import Countdown
 from hwnoise.emulator.virtual.instruments.oscilloscope import CHANNELS, Oscilloscope, Trace
 from hwnoise.emulator.virtual.scpi.commands import Call, command, per_channel, setting
 from hwnoise.emulator.virtual.scpi.errors import ScpiError
-from hwnoise.emulator.virtual.scpi.values import Choice, Kind, Real, Style, Whole, block, is_word, listing, number
+from hwnoise.emulator.virtual.scpi.values import Choice, Flag, Kind, Real, Style, Whole, block, is_word, listing, number
 
 _DEPTHS = (12_000, 120_000, 1_200_000, 12_000_000, 24_000_000)
 _TIME_SCALES_S = tuple(float(f"{digit}e{power}") for power in range(-9, 2) for digit in (1, 2, 5))[2:]
@@ -37,6 +37,7 @@ class RigolDs1000z(Oscilloscope):
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         "CHANnel#:BWLimit": Choice("OFF 20M"),
         "TIMebase:MODE": Choice("MAIN XY ROLL"),
+        "TIMebase:DELay:ENABle": Flag(),
         "WAVeform:POINts": Whole(1, _DEPTHS[-1], _SCREEN_POINTS),
         "TRIGger:COUPling": Choice("DC AC LFReject HFReject"),
     }
@@ -45,6 +46,7 @@ class RigolDs1000z(Oscilloscope):
         super().reset()
         self._total_depth: int | None = None
         self._status_while_arming = "STOP"
+        self._shown_scale_s = self.time_scale_s
 
     def changed(self, name: str, suffix: int) -> None:
         if name == "sweep" and self.sweep == "SING":
@@ -70,7 +72,12 @@ class RigolDs1000z(Oscilloscope):
             raise ScpiError(-222)
         if not self.running:
             raise ScpiError(-221)
-        self._total_depth = total
+        self._total_depth, self._shown_scale_s = total, self.time_scale_s
+
+    @command("TIMebase[:MAIN]:SCALe?")
+    def _time_scale(self, call: Call) -> str:
+        """With a fixed depth, it shows its old value until the depth is written again."""
+        return self.style.real % (self._shown_scale_s if self._total_depth else self.time_scale_s)
 
     @command("ACQuire:MDEPth?")
     def _depth(self, call: Call) -> str:
@@ -96,7 +103,7 @@ class RigolDs1000z(Oscilloscope):
         self.operation = Countdown(_ARMING_S)
 
     def _take_own_trigger(self) -> None:
-        if self.armed and self.conditions.trigger_signal:
+        if self.armed and self.gets_triggers:
             self.trigger()
 
     @command("TFORce")
@@ -114,7 +121,7 @@ class RigolDs1000z(Oscilloscope):
         self._take_own_trigger()
         if not self.free_running:
             return "WAIT" if self.running else "STOP"
-        return "TD" if self.conditions.trigger_signal else "AUTO"
+        return "TD" if self.gets_triggers else "AUTO"
 
     # Reading the memory.
 

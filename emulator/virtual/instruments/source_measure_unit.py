@@ -11,6 +11,7 @@ from hwnoise.emulator.virtual.scpi.values import Choice, Flag, Kind, Real, Text,
 
 MEASURED_BITS = {"VOLT": 1 << 11, "CURR": 1 << 12, "RES": 1 << 13}
 _HEADROOM = 1.05
+_OHMS_TEST_LEVEL = {"VOLT": 21.0, "CURR": 0.1}
 _FUNCTION = Choice("VOLTage VOLTage:DC CURRent CURRent:DC RESistance")
 
 
@@ -49,6 +50,7 @@ class SourceMeasureUnit(ScpiInstrument):
     remote_sense = setting("SYSTem:RSENse", Flag())
     terminals = setting("ROUTe:TERMinals", Choice("FRONt REAR"))
     most_v = setting("SOURce#:VOLTage:PROTection[:LEVel]", Real(-210, 210, 210, "V"))
+    ohms_mode = setting("[SENSe#:]RESistance:MODE", Choice("MANual AUTO"))
     concurrent = setting("[SENSe#:]FUNCtion:CONCurrent", Flag(True))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         **dict.fromkeys(_both("SOURce#:{}:MODE"), Choice("FIXed")),
@@ -91,6 +93,8 @@ class SourceMeasureUnit(ScpiInstrument):
         return min(sensed.compliance, sensed.sense_range * _HEADROOM if fixed else math.inf)
 
     def _true_level(self) -> float:
+        if self.ohms_mode == "AUTO" and "RES" in self._measured:  # it chooses its own test signal
+            return _OHMS_TEST_LEVEL[self.sourced]
         source, response, limit = self._quantities[self.sourced], abs(self._load_response()), self._sense_limit()
         level = source.level * (limit / response if response > limit else 1.0)
         if self.sourced == "CURR":
@@ -149,7 +153,10 @@ class SourceMeasureUnit(ScpiInstrument):
     @command(*_both("[SENSe#:]{}[:DC]:PROTection[:LEVel]"), least=1)
     def _set_compliance(self, call: Call) -> None:
         quantity = self._quantity(call)
-        quantity.compliance = abs(call.value(quantity.allowed(21.0 if quantity.unit == "V" else 1.05e-4)))
+        compliance = abs(call.value(quantity.allowed(21.0 if quantity.unit == "V" else 1.05e-4)))
+        if not quantity.sense_auto and compliance < 1e-3 * quantity.sense_range:
+            raise ScpiError(822, "Too small for sense range")
+        quantity.compliance = compliance
         quantity.sense_range = min(quantity.sense_range, quantity.range_for(quantity.compliance))
 
     @command(*_both("[SENSe#:]{}[:DC]:PROTection[:LEVel]?"), most=1)

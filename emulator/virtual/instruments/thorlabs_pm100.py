@@ -25,12 +25,14 @@ class ThorlabsPm100(ScpiInstrument):
     auto_range = setting("[SENSe:]POWer[:DC]:RANGe:AUTO", Flag(True))
     range_w = setting("[SENSe:]POWer[:DC]:RANGe[:UPPer]", Real(0, _RANGES_W[-1], 5e-3, "W", _RANGES_W))
     attenuation_db = setting("[SENSe:]CORRection[:LOSS][:INPut][:MAGNitude]", Real(-60, 60, 0, "DB"))
+    relative = setting("[SENSe:]POWer[:DC]:REFerence:STATe", Flag())
+    reference_w = setting("[SENSe:]POWer[:DC]:REFerence", Real(0, 1, 1e-4, "W"))
     stored_only: ClassVar[dict[str, Kind[Any]]] = {
         "[SENSe:]CORRection:WAVelength": Real(400, 1800, 1550, "NM"),
         "[SENSe:]CORRection:BEAMdiameter": Real(0.01, 100, 9.5, "MM"),
         "[SENSe:]AVERage[:COUNt]": Whole(1, 32767, 1),
         "INPut[:PDIode]:FILTer[:LPASs][:STATe]": Flag(True),
-        "SYSTem:LFRequency": Whole(50, 60, 50),
+        "SYSTem:LFRequency": Choice("50 60"),
     }
 
     def reset(self) -> None:
@@ -66,13 +68,13 @@ class ThorlabsPm100(ScpiInstrument):
         watts = float(self.light.read([1], 1, "W")[0, 0])
         if self.auto_range:
             self.range_w = step_up(_RANGES_W, watts)
-        shown = (watts - self._zero_w) * 10 ** (self.attenuation_db / 10)
+        shown = (watts - self._zero_w) * 10 ** (self.attenuation_db / 10) - self.relative * self.reference_w
         shown = shown if self.unit == "W" else float(dbm(np.array(shown)))
         self._last = OVERLOAD if abs(watts) > self.range_w else shown
 
     @command("FETCh?")
     def _repeat_last(self, call: Call) -> str:
-        return self.style.real % self._last
+        return "INFINITY" if self.conditions.odd_overload and self._last == OVERLOAD else self.style.real % self._last
 
     @command("READ?", "MEASure[:SCALar][:POWer]?")
     def _read(self, call: Call) -> str:

@@ -20,7 +20,7 @@ class ScpiInstrument(VirtualInstrument):
     identity: ClassVar[str]
     """The reply to `*IDN?`, with {model} and {serial}."""
     stored_only: ClassVar[dict[str, Kind[Any]]] = {}
-    """Settings that are checked and read back, but act on nothing."""
+    """Settings that are checked and read back, and have no attribute of their own."""
     style = Style()
     terminator = b"\n"
     suffixes = 1
@@ -55,6 +55,10 @@ class ScpiInstrument(VirtualInstrument):
 
     def changed(self, name: str, suffix: int) -> None:
         """Called after a client has set the setting of this name."""
+
+    def stored(self, notation: str, suffix: int = 1) -> Any:
+        """The value of a setting in `stored_only`."""
+        return getattr(self, notation)[suffix]
 
     def waits_for_trigger(self) -> bool:
         """Whether `*OPC?` has to wait for something from outside."""

@@ -145,7 +145,8 @@ class Choice(Kind[str]):
     """One of some keywords, held in its short form. The first is the default."""
 
     def __init__(self, keywords: str) -> None:
-        self._short = {form: short_form(key) for key in keywords.split() for form in (short_form(key), key.upper())}
+        self.keywords = keywords.split()
+        self._short = {form: short_form(key) for key in self.keywords for form in (short_form(key), key.upper())}
         self.default = next(iter(self._short))
 
     def parse(self, parameter: Parameter) -> str:
