@@ -1,6 +1,7 @@
 """Splits lines of text into cells, and finds what parts them."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -19,7 +20,7 @@ _WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s\d)\]][^\s)\]]*[)\]])?')
 def lines_of(chunk: bytes) -> list[str]:
     if b"\0" in chunk:  # some programs pad their lines
         chunk = re.sub(rb"(?<!\0)\0++(?=[\r\n]|\Z)", b"", chunk)
-    return [line.decode(errors="replace") for line in chunk.splitlines(keepends=True)]
+    return list(io.StringIO(chunk.decode(errors="replace"), newline=""))
 
 
 def split_rows(lines: Sequence[str], separator: str, first_line: int = 1) -> Iterator[tuple[int, Row]]:
@@ -54,6 +55,8 @@ def find_separator(lines: Sequence[str], decimal: str | None) -> str:
     tail = [line[:2000] for line in lines if re.search(r"\d", line) and not line.startswith("#")][-40:]
 
     def score(separator: str) -> int:
+        if separator != _ONE_COLUMN and not any(separator in line for line in tail):
+            return 0
         rows = [row for line in tail for _, row in split_rows([line], separator)]
         if separator == " ":  # spaces also part the numbers in a remark
             rows = [row for row in rows if not any(re.search("[,;|]", cell) for cell in row if not _is_value(cell))]

@@ -233,6 +233,8 @@ def _names_and_units(shape: _Shape, rows: Sequence[Row]) -> tuple[Row, Row]:
 
 
 def _decimal(cells: Sequence[str], separator: str) -> str:
+    if not any("," in cell for cell in cells):
+        return "."
     numbers = [cell for cell in cells if kind_of(cell) is CellKind.NUMBER]
     commas = [cell for cell in numbers if "," in cell]
     if len(commas) <= sum("." in cell for cell in numbers):

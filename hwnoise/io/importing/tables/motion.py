@@ -1,5 +1,8 @@
 """How the values of a column move from row to row. Noise does none of these."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray, IntArray
@@ -55,5 +58,7 @@ def is_jitter(values: FloatArray) -> bool:
 def is_plainly_noise(values: FloatArray) -> bool:
     """A quick look at the first rows, which spares most columns the tests above."""
     first = values[:12].tolist()
-    steps = {f"{abs(after - before):.2g}" for before, after in zip(first, first[1:], strict=False)}  # noqa: RUF007
-    return len(set(first)) == 12 and len(steps) > 6 and first not in (sorted(first), sorted(first, reverse=True))
+    if len(set(first)) < 12 or not math.isfinite(sum(first)):
+        return False
+    steps = [after - before for before, after in pairwise(first)]
+    return 2 < sum(step > 0 for step in steps) < 9 and len({f"{step:.1e}" for step in steps}) > 6

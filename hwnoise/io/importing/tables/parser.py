@@ -18,6 +18,7 @@ from hwnoise.io.importing.tables.dialect import lines_of, split_rows
 from hwnoise.io.importing.tables.table import Block
 
 _CAREFUL_BYTES = 32 << 10
+_WIDE = 100
 _THREADS = min(os.cpu_count() or 1, 8)
 # Before 3.1, pandas drops the last digits unless it is asked not to.
 _EXACT: dict[str, Any] = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__version__) else {}
@@ -75,7 +76,7 @@ class Parser:
                 dtype=dict.fromkeys(texts, object) or None,
                 na_values=MISSING,
                 keep_default_na=False,
-                skipinitialspace=True,
+                skipinitialspace=b" " in chunk,  # it costs a third more time
                 low_memory=False,
                 encoding_errors="replace",
                 **_EXACT,
@@ -84,7 +85,10 @@ class Parser:
             return None
         if len(frame) == most or not max((*numbers, *texts)) < frame.shape[1] <= self._layout.width:
             return None
-        block = {number: frame[number].to_numpy() for number in numbers}
+        if len(numbers) == frame.shape[1] > _WIDE:  # asking for each column alone would take as long as parsing it
+            block = dict(enumerate(frame.to_numpy().T))
+        else:
+            block = {number: frame[number].to_numpy() for number in numbers}
         block |= {number: frame[number].to_numpy(object, na_value="") for number in texts}
         if any(block[n].dtype.kind not in "fi" for n in numbers) or (b'"' in chunk and len(frame) < chunk.count(b"\n")):
             return None

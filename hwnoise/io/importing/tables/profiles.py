@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ _LINES, _LINE_LENGTH = 120, 300
 
 
 def profile_of(lines: Iterable[str]) -> Profile:
-    head = "\n".join(line[:_LINE_LENGTH].rstrip() for line, _ in zip(lines, range(_LINES), strict=False)).lower()
+    worded = (line[:_LINE_LENGTH].rstrip() for line in islice(lines, _LINES) if line.strip("0123456789+-.eE,; \t\r\n"))
+    head = "\n".join(worded).lower() + "\n"
     # Spreadsheets put quotes around cells.
     texts = {head, head.replace('"', "")}
     found = (p for p, signature in zip(PROFILES, _SIGNATURES, strict=True) if any(map(signature.search, texts)))

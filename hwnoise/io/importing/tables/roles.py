@@ -140,6 +140,8 @@ def _role(
     name = column.name
     if column.kind == "stamp":
         return "stamp"
+    if column.kind == "number" and CHANNEL.fullmatch(name) and not table.profile.is_spectrum and column.is_noise:
+        return "channel"
     values = column.sample if column.kind == "text" else column.sample[np.isfinite(column.sample)]
     if stated := table.profile.role(name):
         return stated if values.size and column.kind == "number" else "other"

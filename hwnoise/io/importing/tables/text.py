@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -23,23 +23,19 @@ from hwnoise.io.importing.tables.table import SAMPLE_ROWS, Block, RawTable
 
 MAX_LINE_BYTES = 4 << 20
 MAX_HEADER_LINES = 20_000
-_BLOCK_BYTES = 4 << 20  # a block and its numbers stay in the cache
+_BLOCK_BYTES = 2 << 20  # a block and its numbers stay in the cache
 # In the order of preference. Among all code pages, the one µ of a header is too little to go by.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 
 
 def read_text(path: Path, options: ReadOptions) -> RawTable:
-    encoding = options.encoding or _encoding(path)
+    encoding, file_bytes = options.encoding or _encoding(path), path.stat().st_size
     lines = _first_lines(path, encoding, options.first_line or 0)
     profile = profile_of(lines)
     if profile.aside:
         lines = ["\n" if re.match(profile.aside, line) else line for line in lines]
-    separator = options.separator or find_separator(lines, options.decimal)
-    numbered = list(split_rows(lines, separator))
-    places, rows = [place for place, _ in numbered], [row for _, row in numbered]
-    first_row = options.first_line and int(np.searchsorted(places, options.first_line))
-    layout = find_layout(rows, first_row, options.decimal, separator)
-    first_line = places[layout.first_row]
+    layout, first_line, rows = _quick_layout(lines, options) or _layout(lines, options)
+    separator = layout.separator
     if separator == "," and not layout.names:
         _refuse_split_decimals(layout, rows[layout.first_row :], options)
     notes = [f"The readings start on line {first_line}."] * (first_line > 1 + bool(layout.names))
@@ -49,10 +45,36 @@ def read_text(path: Path, options: ReadOptions) -> RawTable:
         size = min(max(_BLOCK_BYTES, layout.width << 13), 8 * _BLOCK_BYTES)
         yield from parser.blocks(lambda: _from_line(_chunks(path, encoding, size), first_line), first_line)
 
-    size = path.stat().st_size
     sampled = lines[first_line - 1 :]
-    rows_expected = size * len(sampled) // sum(map(len, sampled))
+    rows_expected = file_bytes * len(sampled) // sum(map(len, sampled))
     return RawTable(layout.columns, blocks, rows_expected, layout.metadata, notes, profile, _block_rows(layout, rows))
+
+
+def _layout(lines: list[str], options: ReadOptions) -> tuple[TableLayout, int, list[Row]]:
+    """With the number of the first line of readings, and the rows."""
+    separator = options.separator or find_separator(lines, options.decimal)
+    numbered = list(split_rows(lines, separator))
+    places, rows = [place for place, _ in numbered], [row for _, row in numbered]
+    first_row = options.first_line and int(np.searchsorted(places, options.first_line))
+    layout = find_layout(rows, first_row, options.decimal, separator)
+    return layout, places[layout.first_row], rows
+
+
+def _quick_layout(lines: list[str], options: ReadOptions) -> tuple[TableLayout, int, list[Row]] | None:
+    """Most lines are usually plain numbers. Those say nothing new of the layout, and only lengthen the samples."""
+    forms = "".join(lines).encode().translate(None, b"0123456789+-.eE ").splitlines()
+    odd = max((index for index, form in enumerate(forms, 1) if form != forms[-1]), default=0)
+    head = 3 * max(odd, options.first_line or 0) + 8
+    if head > len(lines) // 2 or forms[-1].strip(b",;\t") or not all(map(str.strip, lines[head:])):
+        return None
+    with suppress(ValueError):
+        layout, first_line, rows = _layout(lines[:head], options)
+        rest = np.loadtxt(lines[head:], delimiter=layout.separator.strip(" ") or None, ndmin=2)
+        if layout.decimal == "." and [column.kind for column in layout.columns] == ["number"] * rest.shape[1]:
+            for column, more in zip(layout.columns, rest.T, strict=True):
+                column.sample = np.concatenate([column.sample, more])
+            return layout, first_line, rows
+    return None
 
 
 def _block_rows(layout: TableLayout, rows: Sequence[Row]) -> int:
@@ -109,11 +131,11 @@ def _first_lines(path: Path, encoding: str, skipped: int) -> list[str]:
             lines += new
             size += len(chunk)
             if len(lines) > skipped:
-                readings += sum(bool(re.match(r"[\s\"',;|+-]*[\d.]", line[:200])) for line in new)
+                readings += len(re.findall(rb"\n[ \t\"',;|+-]{0,200}[\d.]", b"\n" + chunk))
             enough = readings >= SAMPLE_ROWS or (readings >= 20 and size > 1 << 17)
             if enough or len(lines) > MAX_HEADER_LINES or size > MAX_LINE_BYTES:
                 break
-    if not any(line.strip() for line in lines):
+    if not any(map(str.strip, lines)):
         raise InputError("it is empty")
     if skipped > len(lines):
         raise InputError(f"--first-line is {skipped}, past its end or the limit of {MAX_HEADER_LINES:,} lines")
