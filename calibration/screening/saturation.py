@@ -14,6 +14,7 @@ from hwnoise.core.calibration import Problem
 from hwnoise.core.errors import InputError
 
 _CLEARANCE = 3.5  # standard deviations from a rail, at which clipping takes 0.04% of the variance
+_DEVIATION_PER_MEAN_DEVIATION = 1.6  # 1.25 for a Gaussian, and more to make up for what a rail cuts off
 _LEAST_LEVELS = 4
 _HOLD_VALUES, _HOLD_BURSTS = 1 << 14, 5
 
@@ -31,6 +32,11 @@ class Rails:
     def near(self, mean: FloatArray, deviation: FloatArray) -> BoolArray:
         reach = _CLEARANCE * deviation
         return (mean + reach >= self.high) | (mean - reach <= self.low)
+
+    def touched(self, moments: Moments) -> BoolArray:
+        """The cells whose bulk reaches a rail. A lone spike that does is no saturation."""
+        reached = (moments.highest >= self.high) | (moments.lowest <= self.low)
+        return reached & self.near(moments.mean, _DEVIATION_PER_MEAN_DEVIATION * moments.mean_deviation)
 
 
 def find_rails(cells: Cells, moments: Moments, step: FloatArray, *, noisy_dark: bool, has_floor: bool) -> Rails:

@@ -13,6 +13,7 @@ from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.calibration.response.curves import Response, fit_response
 from hwnoise.calibration.screening import copies, patches, resolution, saturation
 from hwnoise.calibration.screening.dark import above_dimmest, dark_is_clipped
+from hwnoise.calibration.screening.probes import screened_probes
 from hwnoise.calibration.screening.settling import Settling, without_unsettled
 from hwnoise.calibration.screening.spikes import Hits, find_spikes, spikes_problem, without_spikes
 from hwnoise.calibration.screening.survey import Survey, survey
@@ -27,8 +28,8 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise.detector import Counting
 from hwnoise.core.noise.events import Spikes, Telegraph
 
-Respond = Callable[[Fit, FloatArray], Response | None]
-"""Fits the response, given each cell's dark level."""
+Respond = Callable[..., Response | None]
+"""Fits the response to a fit, given each cell's dark level and, where there are any, the probes' cells."""
 
 _LARGEST = 1e45  # the sixth power of more would overflow
 _SPIKE_PASSES = 3  # huge spikes move the dark level and the peers' curve, and so hide smaller ones
@@ -49,6 +50,8 @@ class Screened:
     unresolved_share: float
     """If 1, no noise is resolved, and the fit is to the readings as they are."""
     unresolved_dark: bool
+    probes: Cells | None
+    """Without spikes, but with any telegraph jumps."""
     response: Response | None
     settling: Settling | None
     counting: Counting | None
@@ -58,15 +61,18 @@ class Screened:
 
 
 def screen(
-    bursts: Sequence[Repeats], slots: Collection[Slot], interval_s: float | None, respond: Respond = fit_response
+    bursts: Sequence[Repeats],
+    slots: Collection[Slot],
+    interval_s: float | None,
+    respond: Respond = fit_response,
+    probes: Sequence[Repeats] = (),
 ) -> tuple[Fit, Screened]:
     moments = moments_of(bursts)
     if (largest := np.abs(moments.mean).max()) > _LARGEST:
         raise InputError(f"readings of {largest:.2g} are too large to compute with: use a larger unit")
     bursts, moments, settling, not_settled = without_unsettled(bursts, moments, interval_s)
-    total = sum(burst.readings.size for burst in bursts)
     bursts, moments, gaps = patches.without_gaps(bursts, moments, interval_s)
-    look, hits = without_wild(bursts, moments)
+    look, hits = _without_wild(bursts, moments)
     del moments
     telegraph, bursts = find_telegraph(look.cells, look.moments, look.step)
     if telegraph:
@@ -85,22 +91,30 @@ def screen(
         cells = _measured_again(replace(fit.cells, few_photons=True), moments, dark)
         fit = first_fit(replace(cells, fourth_cumulant=fourth_cumulant(fit, counting)), slots, rough=True)
 
+    between, probe_hits = screened_probes(probes, look, settling, dark) if probes else (None, [])
+
+    def fitted_response(fit: Fit) -> Response | None:
+        return respond(fit, dark) if between is None else respond(fit, dark, between)
+
     saturated = look.saturated
     if look.rails:
         # Chosen by the model's deviation: choosing by a cell's own would keep the quieter ones.
         saturated = saturated | (look.rails.near(fit.cells.mean, np.sqrt(fit.total_variance)) & fit.cells.usable)
-    fit, response = _with_response(fit, saturated, look, dark, respond)
+    fit, response = _with_response(fit, saturated, look, fitted_response)
     fit = with_balance(fit)
     # A gradual curve can mimic a knee, with the wrong terms. So one that the means do not follow is tried last.
     compressed, compresses = with_compression(fit, by_means_only=True)
     if np.isfinite(limit := saturation.soft_limit(compressed, moments)):
         saturated = saturated | ((np.abs(fit.cells.signal) >= limit) & fit.cells.usable)
-        fit, response = _with_response(fit, saturated, look, dark, respond)
+        between = between and between.without(np.abs(between.signal) >= limit)
+        fit, response = _with_response(fit, saturated, look, fitted_response)
     if np.isfinite(limit) or not compresses:
         compressed, compresses = with_compression(fit)
     fit, cells = compressed, compressed.cells
 
     counted = cells.usable | look.unresolved  # saturation skews the readings, so what looks like a spike there is none
+    # Probes are too short to show the smaller spikes, so theirs count only where the patterns had none.
+    spiked = (probe_hits, between, between.usable) if between and not (hits or settling) else (hits, cells, counted)
     overloaded = bool((saturated & ~moments.finite).any())
     problems = [
         not_settled,
@@ -108,7 +122,7 @@ def screen(
         saturation.saturation_problem(cells, saturated, look.rails, limit, overloaded) if saturated.any() else None,
         compresses,
         cells.balanced and balanced_problem(cells.balanced),
-        spikes_problem(hits, counted, total),
+        spikes_problem(*spiked),
         resolution.dead_problem(look.dead, look.stuck),
         copies.copies_problem(look.computed) if look.computed.any() else None,
     ]
@@ -122,16 +136,17 @@ def screen(
         dead=look.dead,
         unresolved_share=look.unresolved_share,
         unresolved_dark=bool(look.unresolved[cells.is_dark].any()),
+        probes=between,
         response=response,
         settling=settling,
         counting=counting,
-        spikes=spike_terms(hits, cells, counted),
+        spikes=spike_terms(*spiked),
         telegraph=telegraph,
         problems=[problem for problem in problems if problem],
     )
 
 
-def without_wild(bursts: Sequence[Repeats], moments: Moments) -> tuple[Survey, list[Hits]]:
+def _without_wild(bursts: Sequence[Repeats], moments: Moments) -> tuple[Survey, list[Hits]]:
     """A survey of the bursts with their spikes flattened, and those spikes."""
     look, hits = survey(bursts, moments), []
     for _ in range(_SPIKE_PASSES):
@@ -161,13 +176,13 @@ def _redrawn(fit: Fit, moments: Moments, dark: FloatArray) -> tuple[Fit, Moments
 
 
 def _with_response(
-    fit: Fit, saturated: BoolArray, look: Survey, dark: FloatArray, respond: Respond
+    fit: Fit, saturated: BoolArray, look: Survey, respond: Callable[[Fit], Response | None]
 ) -> tuple[Fit, Response | None]:
     if (saturated & fit.cells.usable).any():
         fit = maximize(saturation.without_saturated(fit.cells, saturated), fit.model, rough=True)
     # A cell whose noise is under a step still has a mean.
     with_means = replace(fit.cells, usable=fit.cells.usable | (look.unresolved & ~saturated))
-    response = respond(replace(fit, cells=with_means) if look.unresolved.any() else fit, dark)
+    response = respond(replace(fit, cells=with_means) if look.unresolved.any() else fit)
     if response is None:
         return fit, None
     return replace(fit, cells=response.added_to(fit.cells)), response

@@ -30,8 +30,12 @@ def without_unsettled(
     if not (settling := find_settling(bursts, moments)):
         return bursts, moments, None, None
     dropped = min(settling.unsettled, *(_spare(burst) for burst in bursts if not burst.is_dark))
-    bursts = [burst.after(min(dropped, _spare(burst))) for burst in bursts]
+    bursts = [settled(burst, dropped) for burst in bursts]
     return bursts, moments_of(bursts), settling, _problem(settling, dropped, interval_s)
+
+
+def settled(burst: Repeats, unsettled: int) -> Repeats:
+    return burst.after(min(unsettled, _spare(burst)))
 
 
 def _spare(burst: Repeats) -> int:

@@ -19,7 +19,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 from hwnoise.core.calibration import Problem
 
 FALSE_ALARMS = 1e-3
-"""The share of clean recordings in which the test finds a spike."""
+"""The share of clean recordings in which the test finds a spike: half in the patterns, and half in the probes."""
 _LONG = 30  # repeats: from here on, a cell's own spread is sure enough
 _NEIGHBOURS = 4  # on each side in time. What outlasts them is drift or a jump.
 _STANDS_OUT = 0.7  # of the limit, by which a spike also differs from its neighbours; they are noisy too
@@ -41,7 +41,7 @@ class Hits:
 
 
 def find_spikes(cells: Cells, moments: Moments, step: FloatArray) -> list[Hits]:
-    deviates = rarest(2 * cells.repeats.sum() * cells.channels, FALSE_ALARMS)
+    deviates = rarest(2 * cells.repeats.sum() * cells.channels, FALSE_ALARMS / 2)
     short = cells.repeats < _LONG
     peers = peers_of(cells, moments, step) if short.any() else None
     found = []
@@ -121,9 +121,10 @@ def without_spikes(bursts: Sequence[Repeats], found: Sequence[Hits]) -> list[Rep
     return flattened
 
 
-def spikes_problem(found: Sequence[Hits], counted: BoolArray, readings: int) -> Problem | None:
+def spikes_problem(found: Sequence[Hits], cells: Cells, counted: BoolArray) -> Problem | None:
     if not (spikes := sum(int(counted[hits.row, hits.channels].sum()) for hits in found)):
         return None
+    readings = float(cells.repeats @ counted.sum(axis=1))
     return Problem(
         code="outliers",
         message=f"There are isolated spikes: {spikes:,} ({percent(spikes / readings)} of the readings). The five terms "

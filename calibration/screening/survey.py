@@ -16,8 +16,6 @@ from hwnoise.calibration.screening.patches import MOST_MISSING
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import InputError
 
-_DEVIATION_PER_MEAN_DEVIATION = 1.6  # 1.25 for a Gaussian, and more to make up for what a rail cuts off
-
 
 @dataclass(frozen=True)
 class Survey:
@@ -58,9 +56,7 @@ def survey(
     rails = saturation.find_rails(cells, moments, step, noisy_dark=noisy_dark, has_floor=not counts)
     saturated = overloaded
     if rails:
-        touched = (moments.highest >= rails.high) | (moments.lowest <= rails.low)
-        near = rails.near(cells.mean, _DEVIATION_PER_MEAN_DEVIATION * moments.mean_deviation)
-        saturated = saturated | (touched & near & cells.usable)
+        saturated = saturated | (rails.touched(moments) & cells.usable)
         cells = saturation.without_saturated(cells, saturated)
     stuck = resolution.stuck(cells, step)
     stuck &= (cells.usable & ~stuck).any()  # if nothing else is left, the readings are simply constant
