@@ -29,11 +29,31 @@ def labels_of(
 
 
 class Emulator:
-    """Returns its drive plus noise, in the drive's float type, unless `noise` holds further physics.
+    """A device that samples a noise model. It stands in for a bench wherever a `Device` is taken.
 
-    One seed gives the same bits however the shots are split over calls or threads. `interval_s`, `units` and `grid`
-    only label recordings, and `plan` is what `acquire` follows by default. With a `MatrixModel`, or a calibration that
-    holds one, it is a `MatrixDevice`: see `MatrixEmulator`.
+    It returns its drive plus noise, in the drive's float type, unless `noise` holds further physics. One seed gives the
+    same bits however the readings are split over calls or threads.
+
+    Parameters
+    ----------
+    channels
+        How many values a reading has. By default, as many as `noise` has.
+    noise
+        A `NoiseModel` or a calibration. With a `MatrixModel`, or a calibration that holds one, it is a
+        `MatrixDevice`.
+    rng
+        A seed or a numpy Generator.
+    interval_s, units, grid
+        They only label recordings.
+    plan
+        What `acquire` follows by default.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> with hn.Emulator(3, hn.NoiseModel(shot=1e-3), rng=0) as device:
+    ...     device.measure([[0.2, 0.5, 0.8]], repeats=100).shape
+    (1, 100, 3)
     """
 
     simultaneous = True

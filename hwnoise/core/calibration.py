@@ -148,7 +148,22 @@ class Calibration(Settings):
         labels: ArrayLike | None = None,
         export: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Write one self-contained HTML page. The folder `export` gets figures as SVG and PDF, tables as CSV."""
+        """Write one HTML page that loads nothing else.
+
+        Parameters
+        ----------
+        path
+            The page to write.
+        network, inputs, labels
+            A network and its test data. The report then shows what the noise does to it.
+        export
+            A folder that gets the figures as SVG and PDF, and the tables as CSV.
+
+        Examples
+        --------
+        >>> import hwnoise as hn
+        >>> hn.calibrate(hn.acquire(hn.Emulator(2, hn.NoiseModel(shot=1e-3), rng=0))).report('report.html')
+        """
         from hwnoise.report.calibration import write_report
 
         write_report(self, path, network=network, inputs=inputs, labels=labels, export=export)

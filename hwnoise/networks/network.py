@@ -16,7 +16,19 @@ from hwnoise.networks.layers.base import Analog, Layer, Shape
 
 
 class Network:
-    """Layers that end in logits. Calling it gives the outputs without noise; noise is never stored with it."""
+    """A chain of layers that ends in logits. Calling it gives the outputs without noise, which is never stored with it.
+
+    Parameters
+    ----------
+    layers
+        Such as `Dense`, `Conv2d` and `ReLU`. `Analog` and `Physical` mark where the hardware is.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.Network([hn.Dense([[1.0, -1.0]]), hn.ReLU(), hn.Analog()])([[2.0]]).tolist()
+    [[2.0, 0.0]]
+    """
 
     def __init__(self, layers: Iterable[Layer]) -> None:
         if not isinstance(layers, Iterable):

@@ -65,6 +65,13 @@ class NoiseModel(Settings):
     The whole path is: drive → `drive_levels` → + drive noise → `drive_crosstalk` → `response` → `gain` →
     `crosstalk` → settling → x → the noise above, and the further terms → + `dark_offset` → `clip` → `adc_bits`.
     By default each step does nothing.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> noise = hn.NoiseModel(additive_uncorrelated=0.5, multiplicative_correlated=0.125)
+    >>> noise.covariance([2, 4]).tolist()
+    [[2.0, 2.0], [2.0, 5.0]]
     """
 
     additive_uncorrelated: NonNegative = 0.0

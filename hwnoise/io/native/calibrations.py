@@ -20,6 +20,21 @@ def write_calibration(calibration: Calibration, path: PathLike) -> None:
 
 
 def load_calibration(path: PathLike) -> Calibration:
+    """Read a calibration. It equals the one that was saved.
+
+    Parameters
+    ----------
+    path
+        A file that `Calibration.save` wrote, in this release or an earlier one.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> cal = hn.calibrate(hn.acquire(hn.Emulator(2, hn.NoiseModel(shot=1e-3), rng=0)))
+    >>> cal.save('cal.json')
+    >>> hn.load_calibration('cal.json') == cal
+    True
+    """
     path = checked_path(path)
     try:
         if Path(path).stat().st_size > MAX_BYTES:

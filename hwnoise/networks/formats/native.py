@@ -45,10 +45,22 @@ def to_json(settings: object) -> str:
 
 
 def load_network(source: PathLike | Any, analog: Names = None) -> Network:
-    """From an `.onnx` file, a `torch.nn.Sequential`, or a file that `Network.save` wrote.
+    """Read a network. An imported model ends at its logits, and keeps the names of its layers.
 
-    An imported model ends at its logits, and each hidden activation is analog. `analog` names other places instead:
-    ONNX nodes or their outputs, or the modules of the `Sequential`.
+    Parameters
+    ----------
+    source
+        A file that `Network.save` wrote, an `.onnx` file, or a `torch.nn.Sequential`.
+    analog
+        For an imported model: the ONNX nodes, their outputs, or the modules after which the hardware acts. By
+        default, each activation that has weights after it.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.Network([hn.random_dense(4, 2), hn.Analog()]).save('net.npz')
+    >>> hn.load_network('net.npz')
+    Network([Dense(w=4×2, b=2), Analog()])
     """
     if not isinstance(source, str | os.PathLike):
         return read_sequential(source, analog)

@@ -37,7 +37,20 @@ _HALF_GATE: list[_Operation] = [("Add", [1.0], {}), ("Mul", [_INPUT], {}), ("Mul
 
 
 def export_onnx(net: Network, path: PathLike, sample_shape: Sequence[int] | None = None) -> None:
-    """In float32, with the input "x" and the output "logits". A network on images needs one sample's shape."""
+    """Write a network as ONNX, in float32, with the input "x" and the output "logits".
+
+    Parameters
+    ----------
+    net, path
+        The network, and the file to write.
+    sample_shape
+        One sample's shape. Only a network on images needs it.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.export_onnx(hn.Network([hn.random_conv2d(1, 6, 5)]), 'net.onnx', sample_shape=(1, 28, 28))
+    """
     onnx, layers = import_onnx(), network_of(net).layers
     helper = onnx.helper
     shapes = net.shapes(_sample_shape(net, sample_shape))

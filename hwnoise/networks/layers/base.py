@@ -105,7 +105,21 @@ class Weighted(Layer, abstract=True):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dense(Weighted):
-    """inputs @ w + b, with w as (in, out)."""
+    """A fully connected layer: inputs @ w + b.
+
+    Parameters
+    ----------
+    w
+        The weights, as (in, out). PyTorch stores the transpose.
+    b
+        The bias, as (out,).
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.Dense([[1.0, 2.0, 3.0]], name='readout')
+    Dense(w=1×3, name=readout)
+    """
 
     def __post_init__(self) -> None:
         self._check_arrays(("in", "out"))
@@ -150,10 +164,21 @@ class Flatten(Layer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analog(Layer):
-    """Marks the neurons before it as physical. Without noise it passes them on unchanged.
+    """Marks the neurons before it as carried by a device. Without noise it passes them on unchanged.
 
-    `range` holds the activations that go to the two ends of a device's span. `place` sets it.
-    `shots` consecutive readings of each tile are averaged.
+    Parameters
+    ----------
+    range
+        The activations that go to the two ends of the device's span. `place` sets it.
+    shots
+        How many consecutive readings of each tile are averaged.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> net = hn.Network([hn.Analog(shots=4)])
+    >>> hn.predict(net, [[1.0]], hn.NoiseModel(additive_uncorrelated=0.5)).variance.tolist()
+    [[0.25]]
     """
 
     _: KW_ONLY

@@ -33,7 +33,24 @@ def require_image(shape: Shape, least: Shape) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conv2d(Weighted):
-    """Cross-correlation, as in PyTorch, with w as (out, in, height, width). `padding` adds zeros on every side."""
+    """Cross-correlation of images (sample, channel, height, width), as in PyTorch.
+
+    Parameters
+    ----------
+    w
+        The filters, as (out, in, height, width).
+    b
+        The bias, as (out,).
+    stride, padding
+        One number, or (height, width). The padding adds zeros on every side.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hwnoise as hn
+    >>> hn.Network([hn.Conv2d(np.ones((5, 1, 3, 3)))])(np.ones((2, 1, 8, 8))).shape
+    (2, 5, 6, 6)
+    """
 
     _: KW_ONLY
     stride: Pair = 1

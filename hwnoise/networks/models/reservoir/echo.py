@@ -37,18 +37,42 @@ class _Options(Settings):
 
 
 class EchoStateNetwork:
-    """A fixed reservoir of noisy tanh neurons with a trained linear readout. In float32, each step is
+    """A fixed reservoir of noisy neurons with a trained linear readout. In float32, each step is
 
         x_t = (1 - leak) s + leak · tanh(u_t @ input_weights + s @ weights + bias),    y_t = noise(x_t),
 
-    and the readout sees y_t. The state s is y_(t-1), as in hardware; with `recirculate=False` it is x_(t-1).
+    and the readout sees y_t. Under a model with a span, the neurons' range -1..1 is placed on the span.
 
-    `weights` (from, to), dense or sparse, takes the place of random ones; `spectral_radius=None` leaves it unscaled.
-    `input_weights` is one number or (input, neuron), and by default uniform in -1..1. Under a model with a span,
-    the neurons' range -1..1 is placed on the span.
+    Parameters
+    ----------
+    neurons, inputs
+        By default 1,000 and 1, or the shapes of the weights that are given.
+    spectral_radius
+        The weights are scaled to it. None leaves given weights as they are.
+    density
+        The share of the random weights that are not zero.
+    weights
+        Your own, as (from, to), dense or sparse.
+    input_weights
+        One number, or (input, neuron). By default uniform in -1..1.
+    bias, leak
+        As in the equation.
+    recirculate
+        Whether the state s is y_(t-1), as in hardware, or the clean x_(t-1).
+    activation
+        `hn.Physical()` puts the device's own response in the place of tanh. `fit` keeps the curves that it was
+        given.
+    rng
+        A seed or a numpy Generator.
 
-    With `activation=hn.Physical()` the device's own response, noise included, takes the place of tanh. `fit` keeps the
-    curves that it was given.
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hwnoise as hn
+    >>> wave = np.sin(0.3 * np.arange(501))
+    >>> esn = hn.EchoStateNetwork(50, spectral_radius=0.9, rng=0).fit(wave[:400], wave[1:401])
+    >>> esn.open_loop(wave[400:500]).score(wave[401:]).median < 0.01
+    True
     """
 
     def __init__(

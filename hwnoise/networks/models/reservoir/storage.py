@@ -36,7 +36,20 @@ def write_reservoir(esn: EchoStateNetwork, path: PathLike) -> None:
 
 
 def load_reservoir(path: PathLike) -> EchoStateNetwork:
-    """Read what `EchoStateNetwork.save` wrote."""
+    """Read an echo state network.
+
+    Parameters
+    ----------
+    path
+        A file that `EchoStateNetwork.save` wrote.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.EchoStateNetwork(50, rng=0).save('reservoir.npz')
+    >>> hn.load_reservoir('reservoir.npz')
+    EchoStateNetwork(50 neurons, no readout)
+    """
     from scipy.sparse import coo_array
 
     path = checked_path(path)
