@@ -12,6 +12,7 @@ from hwnoise.calibration.results.curves import evidence_of, timing_of
 from hwnoise.calibration.results.diagnosis import diagnose
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.findings import findings_of
+from hwnoise.calibration.shapes.attaching import named_estimates, shape_findings, with_shapes
 from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import TERMS
@@ -42,13 +43,16 @@ def calibrate(
     analysis = analyse(recordings, _absent_terms(absent))
     estimates = Estimates(analysis, first.units)
     levels = Levels(analysis.fit.cells, analysis.fit.cells.usable)
-    noise, spreads = noise_model(estimates), estimates.repeatability()
+    noise, spreads = with_shapes(noise_model(estimates), estimates), estimates.repeatability()
     return Calibration(
         noise=noise,
-        estimates=estimates.named,
+        estimates=named_estimates(estimates),
         problems=diagnose(estimates, levels, spreads, first.interval_s),
         term_covariance=estimates.term_covariance() * analysis.resolved,
-        findings=findings_of(noise, analysis.fit.cells, analysis.screened.response),
+        findings=[
+            *findings_of(noise, analysis.fit.cells, analysis.screened.response),
+            *shape_findings(noise, first.interval_s),
+        ],
         splits=estimates.splits(),
         timing=timing_of(analysis, first.interval_s),
         repeatability=spreads,
