@@ -43,6 +43,7 @@ class Tile:
     def program(self, weights: FloatArray) -> None:
         self._known = respond(self.model, np.array(weights, np.float64))
         self._programmings += 1
+        self._draw = new_key([self.key, self._programmings, self.shot])  # so that a resumed run repeats none
         self.age_s = self.model.age_s
 
     @property
@@ -53,7 +54,7 @@ class Tile:
     @age_s.setter
     def age_s(self, age_s: float) -> None:
         self._age_s = age_s
-        self.held = hold(self.model, self._known, self.key, new_key([self.key, self._programmings]), age_s)
+        self.held = hold(self.model, self._known, self.key, self._draw, age_s)
         self._settle()
 
     def tune(self, shot: float | None = None, output_range: float | None = None) -> None:

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.calibration import Calibration
+from hwnoise.core.device import Snapshot
 from hwnoise.core.estimate import Estimate
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks import Outputs, Run
 from hwnoise.networks.outputs import checked_labels, percent
+from hwnoise.networks.running.product_results import ProductLayerRun
 from hwnoise.networks.running.results import Errors, LayerRun
 from hwnoise.report.page import Notice, PageTable, Plot, Section, write_page
 
@@ -45,18 +47,19 @@ class Summary:
     def of(cls, run: Run, labels: ArrayLike | None, targets: ArrayLike | None) -> "Summary":
         clean = run.network(run.inputs).reshape(run.mean.shape)
 
-        def figures(outputs: Outputs) -> OutputFigures:
+        def figures(outputs: Outputs, variance: float | None) -> OutputFigures:
             return OutputFigures(
                 None if labels is None else outputs.accuracy(labels),
                 outputs.rms_error(clean),
-                None if outputs is run and run.repeats == 1 else float(outputs.variance.mean()),
+                variance,
                 None if targets is None else outputs.rms_error(targets),
             )
 
         ideal = (
             None if labels is None else float(np.mean(clean.argmax(axis=1) == checked_labels(labels, *run.mean.shape)))
         )
-        return cls(run, ideal, figures(run), figures(run.predicted))
+        measured = figures(run, None if run.repeats == 1 else float(run.variance.mean()))
+        return cls(run, ideal, measured, figures(run.predicted, float(run.predicted_variance.mean())))
 
     def table(self) -> PageTable:
         rows, both = [], (self.measured, self.predicted)
@@ -67,6 +70,7 @@ class Summary:
             rows.append(["Rms error against the targets", *(_number(each.target_rms_error) for each in both)])
         rows.append(["Rms error against the outputs without noise", *(_number(each.rms_error) for each in both)])
         rows.append(["Mean variance of the outputs", *(_number(each.variance) for each in both)])
+        rows += [["Writes of weights", f"{self.run.writes:,}", ""]] * bool(self.run.writes)
         for layer in self.run.layers:
             rows += [
                 [f"{_title(layer)}: {name.lower()}", *(_number(getattr(each, key)) for each in _both(layer))]
@@ -93,15 +97,14 @@ class Summary:
 
     @property
     def virtual(self) -> bool:
-        snapshot = self.run.layers[0].recording.snapshot
-        return bool(snapshot and snapshot.virtual)
+        return bool(self.run.snapshot and self.run.snapshot.virtual)
 
 
 def layer_figures(errors: Errors) -> dict[str, float | None]:
     return {key: getattr(errors, key) for key in _LAYER_FIGURES}
 
 
-def _both(layer: LayerRun) -> tuple[Errors, Errors]:
+def _both(layer: LayerRun | ProductLayerRun) -> tuple[Errors, Errors]:
     return layer.measured, layer.predicted
 
 
@@ -109,7 +112,7 @@ def _number(value: float | None) -> str:
     return "needs repeats" if value is None else f"{value:.3g}"
 
 
-def _cause(layer: LayerRun) -> str:
+def _cause(layer: LayerRun | ProductLayerRun) -> str:
     ours, theirs = _both(layer)
     text = f"Its rms error is {ours.rms:.3g}, against {theirs.rms:.3g} predicted; that of a tile's mean is "
     text += f"{ours.shared_rms:.3g}, against {theirs.shared_rms:.3g}. "
@@ -143,14 +146,13 @@ def _output_plots(run: Run) -> list[Plot]:
 
     plots = [plot("mean", run.predicted.mean, run.mean)]
     if run.repeats > 1:
-        plots.append(plot("standard deviation", np.sqrt(run.predicted.variance), np.sqrt(run.variance)))
+        plots.append(plot("standard deviation", np.sqrt(run.predicted_variance), np.sqrt(run.variance)))
     return plots
 
 
-def _layer_section(layer: LayerRun) -> Section:
-    placement = layer.step.placement
-    assert placement.range is not None
-    low, high = placement.range
+def _layer_section(layer: LayerRun | ProductLayerRun) -> Section:
+    placement = layer.measured.placement
+    low, high = placement.range or (0.0, 1.0)
 
     def by_channel(ax: "Axes") -> None:
         for errors, style, name in zip(_both(layer), ("o", "_"), ("measured", "predicted"), strict=True):
@@ -173,11 +175,22 @@ def _layer_section(layer: LayerRun) -> Section:
         _legend_above(ax)
 
     shown = f" Of more than {_DOTS} channels, those with the largest errors." * (placement.channels > _DOTS)
+    if isinstance(layer, ProductLayerRun):
+        product = layer.step.product
+        where = (
+            f"{product.layout.inputs:,} × {product.layout.outputs:,} weights on {len(layer.step.tiles):,} tiles, in "
+            f"{layer.writes:,} writes. An input of {product.ranges.inputs:.3g} takes a full drive. The plots' channels "
+            "are the layer's outputs, and the prediction is over fresh programmings."
+        )
+    else:
+        where = (
+            f"{placement.neurons:,} neurons in {placement.tiles:,} × {placement.channels:,} channels. Activations from "
+            f"{low:.3g} to {high:.3g} fill the span."
+        )
     return Section(
         _title(layer),
         [
-            f"{placement.neurons:,} neurons in {placement.tiles:,} × {placement.channels:,} channels. Activations from "
-            f"{low:.3g} to {high:.3g} fill the span. {layer.clipped:.2%} of the values were clipped.",
+            f"{where} {layer.clipped:.2%} of the values were clipped.",
             Plot(
                 "The error of each channel. A mean away from its prediction is an offset or a gain." + shown, by_channel
             ),
@@ -193,17 +206,16 @@ def _legend_above(ax: "Axes") -> None:
 
 
 def _provenance(run: Run) -> Section:
-    recording = run.layers[0].recording
-    rows: list[list[object]] = [["Network", repr(run.network)], ["Started (UTC)", recording.started_utc]]
-    for name, value in (("Unit", recording.units), ("Bandwidth (Hz)", recording.bandwidth_hz)):
+    snapshot = run.snapshot or Snapshot(kind="unknown")
+    rows: list[list[object]] = [["Network", repr(run.network)], ["Started (UTC)", run.started_utc]]
+    for name, value in (("Unit", snapshot.units), ("Bandwidth (Hz)", snapshot.bandwidth_hz)):
         rows += [[name, str(value)]] if value else []
-    instruments = recording.snapshot.instruments if recording.snapshot else ()
-    rows += [[part.driver, part.identity or "no identity"] for part in instruments]
+    rows += [[part.driver, part.identity or "no identity"] for part in snapshot.instruments]
     if isinstance(run.calibration, Calibration):
         rows.append(["Hash of the calibration's data", run.calibration.provenance.data_hash or "unknown"])
         rows += [["Problem of the calibration", problem.message] for problem in run.calibration.problems]
     return Section("Provenance", [PageTable("", ["", ""], rows)])
 
 
-def _title(layer: LayerRun) -> str:
+def _title(layer: LayerRun | ProductLayerRun) -> str:
     return f"Layer {layer.name.removeprefix('layer ')}"

@@ -13,7 +13,7 @@ from hwnoise.core.device import Device
 from hwnoise.core.errors import DeviceError, FileError
 
 if TYPE_CHECKING:
-    from hwnoise.networks.running.runner import LayerPlan
+    from hwnoise.networks.running.planning import LayerPlan
     from hwnoise.report.run import Summary
 
 _SHOWN_OUTPUTS = 64
@@ -31,9 +31,14 @@ def command(
         Path | None, typer.Option("--out", "-o", help="The raw readings. Default on a bench: run-DATE-TIME.nc.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="The HTML report to write.")] = None,
+    read_back: Annotated[
+        int, typer.Option(min=0, help="Measure each tile of weights after writing it, and correct it up to this often.")
+    ] = 0,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing readings.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the levels and duration; open nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the levels, writes and duration; open nothing.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a network through a device, and set what it measures beside the prediction."""
@@ -46,16 +51,19 @@ def command(
     from hwnoise.networks.sites.running.matching import require_same_conditions
     from hwnoise.report.run import Summary
 
-    device, model, net = open_device(bench), load_calibration(calibration), load_network(network, analog or None)
+    device, model = open_device(bench), load_calibration(calibration)
+    # Products are picked among the layers as they are; for a device that carries values, the file is marked.
+    picks = (analog or None) if model.matrix else None
+    net = load_network(network, None if model.matrix else analog or None)
     given = read_samples(data, net).thinned(samples)
     # All that can fail without the instruments does so before they are opened.
-    plans = plan_run(net, given.x, device, model, repeats)
+    plans = plan_run(net, given.x, device, model, repeats, analog=picks, read_back=read_back)
     if dry_run:
         _preview(device, plans, as_json)
         return
     if out is None and isinstance(device, Bench) and not resume:
         out = Path(f"run-{datetime.now():%Y%m%d-%H%M%S}.nc")
-    files = list(layer_files(out, list(net.analog), resume=resume, overwrite=overwrite).values())
+    files = list(layer_files(out, [plan.index for plan in plans], resume=resume, overwrite=overwrite).values())
     check_target(out, (".nc",))
     check_target(report, (".html", ".htm"))
     if report and (report.is_dir() or report.resolve() in [file.resolve() for file in files]):
@@ -65,7 +73,17 @@ def command(
     try:
         with device:
             result = run(
-                net, given.x, device, model, repeats, out=out, resume=resume, overwrite=overwrite, progress=True
+                net,
+                given.x,
+                device,
+                model,
+                repeats,
+                analog=picks,
+                read_back=read_back,
+                out=out,
+                resume=resume,
+                overwrite=overwrite,
+                progress=True,
             )
     except (DeviceError, KeyboardInterrupt, SystemExit):
         if out and out.exists():
@@ -90,7 +108,12 @@ def _show(summary: "Summary", files: list[Path], as_json: bool) -> None:
         print_json(
             {"samples": len(result.mean), "repeats": result.repeats, "clean_accuracy": summary.clean_accuracy}
             | {"measured": asdict(summary.measured), "predicted": asdict(summary.predicted), "layers": layers}
-            | {"clipped": result.clipped, "virtual": summary.virtual, "readings": list(map(str, files))}
+            | {
+                "clipped": result.clipped,
+                "writes": result.writes,
+                "virtual": summary.virtual,
+                "readings": list(map(str, files)),
+            }
         )
         return
     for notice in summary.notices():
@@ -116,9 +139,10 @@ def _preview(device: Device, plans: list["LayerPlan"], as_json: bool) -> None:
         levels = np.array([values for step, values in steps.items() if step.startswith("pattern")])
     ends = np.column_stack([levels.min(axis=0), levels.max(axis=0)]).tolist()
     duration_s = None if plans[0].duration_s is None else sum(plan.duration_s or 0.0 for plan in plans)
+    writes = sum(plan.writes for plan in plans)
     if as_json:
         layers = [{name: value for name, value in vars(plan).items() if name != "drive"} for plan in plans]
-        print_json({"layers": layers, "outputs": names, "levels": ends, "duration_s": duration_s})
+        print_json({"layers": layers, "outputs": names, "levels": ends, "duration_s": duration_s, "writes": writes})
         return
     for plan in plans:
         typer.echo(
@@ -131,5 +155,7 @@ def _preview(device: Device, plans: list["LayerPlan"], as_json: bool) -> None:
         typer.echo("... (--json prints all)")
     if len(plans) > 1:
         typer.echo("Noise moves the levels of later layers, within the bench's limits.")
+    if writes:
+        typer.echo(f"writes of weights: {writes:,}")
     duration = "no instrument to wait for" if duration_s is None else f"about {timedelta(seconds=round(duration_s))}"
     typer.echo(f"expected duration: {duration}. Nothing was opened.")

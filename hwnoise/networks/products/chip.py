@@ -84,13 +84,14 @@ class Chip:
 
     def multiply(self, rows: FloatArray, first_row: int) -> Multiplied:
         """(row, output) for inputs (row, input), which take the numbers from `first_row` on. Without any bias."""
-        return in_range(self._product, rows, functools.partial(self._multiply, first_row=first_row))
+        return in_range(self._product, rows, functools.partial(self.in_layer_range, first_row=first_row))
 
     def convolve(self, images: FloatArray, layer: Conv2d, first_sample: int) -> Multiplied:
         """Like `multiply`, for images (sample, channel, height, width). `layer` gives the geometry."""
         return in_range(self._product, images, functools.partial(self._convolve, layer, first_sample))
 
-    def _multiply(self, rows: FloatArray, first_row: int) -> Multiplied:
+    def in_layer_range(self, rows: FloatArray, first_row: int) -> Multiplied:
+        """`multiply`, for rows that need no range of their own."""
         product = self._product
         passes, clipped = product.passes(rows, self._dtype)
         total, sums = np.empty((2, len(rows), product.layout.columns), self._dtype)
@@ -109,7 +110,9 @@ class Chip:
         blocks, clipped = [slice(start, start + at_once) for start in range(0, len(images), at_once)], 0
         if self._white is None or product.is_curved:
             for block in blocks:
-                outputs, count = self._multiply(rows_of(layer, images[block]), (first_sample + block.start) * positions)
+                outputs, count = self.in_layer_range(
+                    rows_of(layer, images[block]), (first_sample + block.start) * positions
+                )
                 out[block], clipped = batch_of(layer, images[block], outputs), clipped + count
             return out, clipped
         passes, clipped = product.passes(images.reshape(len(images), -1), self._dtype)

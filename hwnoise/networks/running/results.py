@@ -2,12 +2,15 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
+from hwnoise.core.device import Snapshot
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.outputs import Distribution, Outputs
@@ -19,8 +22,8 @@ from hwnoise.networks.sites.selection import Selection
 
 _COMPARED_VALUES = 1 << 21
 _SAMPLED_VALUES = 1 << 17
-_PARTS_ABOVE = 0.1  # of a mean square error
-_STANDARD_ERRORS = 4
+PARTS_ABOVE = 0.1  # of a mean square error
+STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -109,8 +112,8 @@ class LayerRun:
         rounding = (1e-6 * np.ptp(self.step.placement.range or 0.0)) ** 2
         for measured, predicted in pairs:
             ours, theirs = (np.mean(errors**2, axis=2).ravel() for errors in (measured, predicted))
-            chance = _STANDARD_ERRORS * math.sqrt(theirs.var() * (1 / len(ours) + 1 / len(theirs)))
-            if abs(ours.mean() - theirs.mean()) > _PARTS_ABOVE * theirs.mean() + chance + rounding:
+            chance = STANDARD_ERRORS * math.sqrt(theirs.var() * (1 / len(ours) + 1 / len(theirs)))
+            if abs(ours.mean() - theirs.mean()) > PARTS_ABOVE * theirs.mean() + chance + rounding:
                 return False
         return True
 
@@ -126,19 +129,29 @@ class Run(Outputs):
         distribution: Distribution,
         selection: Selection,
         inputs: FloatArray,
-        layers: list[LayerRun],
+        layers: Sequence[Any],
         repeats: int,
+        snapshot: Snapshot | None,
+        started_utc: str | None,
     ) -> None:
         super().__init__(replace(distribution, method="measured"), selection)
         self._selection, self.network, self.inputs = selection, selection.net, inputs
         self.calibration = next(iter(selection.hardware.values()))
         """Of the first site."""
         self.layers, self.repeats = tuple(layers), repeats
+        """A `LayerRun` for each site, or a `ProductLayerRun` for a product."""
+        self.snapshot, self.started_utc, self.writes = snapshot, started_utc, 0
+        """`writes` is how many times weights were written."""
 
     @functools.cached_property
     def predicted(self) -> Outputs:
         """`predict` for the same samples and the same placement."""
         return Prediction(Scenario(self._selection, self.inputs, SAME_DRAWS).shortened(), None)
+
+    @functools.cached_property
+    def predicted_variance(self) -> FloatArray:
+        """What `variance` should be: from repeat to repeat, and so without the error of a programming."""
+        return self.predicted.variance
 
     def report(self, path: PathLike, labels: ArrayLike | None = None, *, targets: ArrayLike | None = None) -> None:
         """Write one HTML page with measured beside predicted. `targets` are the wanted outputs of a regression."""

@@ -1,8 +1,8 @@
 """`run`: each analog layer goes through the device, one layer after the other."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
@@ -11,27 +11,30 @@ from numpy.typing import ArrayLike
 from hwnoise.core.arrays import FloatArray, finite_array, whole_number
 from hwnoise.core.blocks import map_blocks
 from hwnoise.core.calibration import Calibration
-from hwnoise.core.device import Device, Paced
+from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.core.plan import Plan
 from hwnoise.core.progress import progress_bar
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.execute import execute
 from hwnoise.networks.models.reservoir import EchoStateNetwork
 from hwnoise.networks.models.reservoir.forecast import Forecast, as_series
+from hwnoise.networks.modules import for_modules, is_module
 from hwnoise.networks.network import Network, network_of, widest
+from hwnoise.networks.products.scenario import takes_products, with_fields
+from hwnoise.networks.running.planning import LayerPlan, duration_of
+from hwnoise.networks.running.products import ProductJob
 from hwnoise.networks.running.reservoir import DeviceReservoir
 from hwnoise.networks.running.results import LayerRun, Run
 from hwnoise.networks.running.storing import LayerRecorder, discard, layer_files
-from hwnoise.networks.scenario import Scenario
+from hwnoise.networks.scenario import Scenario, ranges_or_default
 from hwnoise.networks.simulation.tally import Tally
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.placement import placed
+from hwnoise.networks.sites.ranges import Ranges
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
 
-_TIMED_PATTERNS = 64
 _SLIGHT_DRIFT = 0.05  # of a source's variance; up to it, holding each pattern is worth the time that it saves
 
 Devices: TypeAlias = Device | Mapping[Any, Device]
@@ -47,6 +50,9 @@ def run(
     repeats: int = ...,
     *,
     analog: Picks = ...,
+    ranges: str | None = ...,
+    metric: Callable[..., Any] | None = ...,
+    read_back: int = ...,
     out: PathLike | None = ...,
     resume: bool = ...,
     overwrite: bool = ...,
@@ -70,6 +76,9 @@ def run(
     repeats: int = 10,
     *,
     analog: Picks = None,
+    ranges: str | None = None,
+    metric: Callable[..., Any] | None = None,
+    read_back: int = 0,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -77,9 +86,35 @@ def run(
 ) -> Run | Forecast:
     """Pass each sample of `x` through the network `repeats` times, with its analog layers on an open device.
 
-    With `out`, the raw readings go to that netCDF file as they come, and an interrupted run can `resume`.
-    A fitted `EchoStateNetwork` runs its open loop on the series `x`; see `DeviceReservoir` for more.
+    Parameters
+    ----------
+    net, x, analog, ranges, metric
+        As for `simulate`. A fitted `EchoStateNetwork` runs its open loop on the series `x`; see `DeviceReservoir`.
+    device, calibration
+        One of each, or two dictionaries by site. If the calibration is of a device that multiplies, each tile of
+        weights is written once, and all repeats share that programming.
+    repeats
+        How many shots each sample gets.
+    read_back
+        Measure each tile after writing it, and correct it up to this many times.
+    out, resume, overwrite
+        The raw readings go to the netCDF file `out` as they come. An interrupted run can `resume`.
+    progress
+        Whether to show a bar.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> chip, net = hn.MatrixModel(inputs=2, outputs=2), hn.Network([hn.Dense([[1.0], [2.0], [4.0]])])
+    >>> result = hn.run(net, [[1.0, 1.0, -1.0]], hn.Emulator(noise=chip), chip)
+    >>> result.mean.round(6), result.writes
+    (array([[-1.]]), 2)
     """
+    if is_module(net):
+        if read_back or resume:
+            raise InputError("a PyTorch module's run can neither read back nor resume: load it as a Network for that")
+        options = {"analog": analog, "out": out, "progress": progress, "metric": metric, "ranges": ranges}
+        return for_modules().run(net, x, device, calibration, repeats, **options)  # type: ignore[no-any-return]
     if isinstance(net, EchoStateNetwork):
         if out is not None or resume:
             raise InputError("a reservoir's drives depend on its readings, so its run cannot be stored or resumed")
@@ -88,12 +123,14 @@ def run(
         rows = len(as_series(x, "x", net.inputs)) * whole_number(repeats, "repeats")
         with progress_bar("steps", rows, progress) as advance:
             return DeviceReservoir(net, device, calibration, advance=advance).open_loop(x, repeats=repeats)
-    job = _Job(net, x, device, calibration, repeats, analog)
-    files = layer_files(out, list(job.steps), resume=resume, overwrite=overwrite)
-    for index, step in job.steps.items():
-        require_same_conditions(step.device.snapshot(), job.selection.sites[index].hardware)
+    job = _job_for(net, x, device, calibration, repeats, analog, ranges, read_back, metric)
+    files = layer_files(out, list(job.devices), resume=resume, overwrite=overwrite)
+    for each, hardware in zip(job.devices.values(), job.selection.hardware.values(), strict=True):
+        require_same_conditions(each.snapshot(), hardware)
     if overwrite:
         discard(list(files.values())[1:])
+    if isinstance(job, ProductJob):
+        return job.run(files, resume=resume, overwrite=overwrite, progress=progress)
 
     layers, asked, tally = [], job.activations, Tally(len(job.inputs), math.prod(job.shapes[-1]))
     with progress_bar("patterns", sum(layer.patterns for layer in job.plans()), progress) as advance:
@@ -111,46 +148,43 @@ def run(
             share = beyond / asked.size + clipped / (len(job.inputs) * job.repeats * step.placement.neurons)
             layers.append(LayerRun(index, job.selection.sites[index].name, recording, readings, step, asked, share))
             asked = following
+    first = layers[0].recording
     sizes = [layer.step.placement.neurons for layer in layers]
     distribution = tally.distribution(float(np.average([layer.clipped for layer in layers], weights=sizes)))
-    return Run(distribution, job.selection, job.inputs, layers, job.repeats)
-
-
-@dataclass(frozen=True)
-class LayerPlan:
-    """What a run will ask of the device for one analog layer."""
-
-    index: int
-    name: str
-    neurons: int
-    tiles: int
-    patterns: int
-    repeats: int
-    drive: FloatArray
-    """For the clean activations, as (sample × tile, drive). In later layers, noise will move them within 0..1."""
-    clipped: float
-    duration_s: float | None
-    """None for a device that cannot tell."""
+    return Run(distribution, job.selection, job.inputs, layers, job.repeats, first.snapshot, first.started_utc)
 
 
 def plan_run(
-    net: Network, x: ArrayLike, device: Devices, calibration: Noise, repeats: int = 10, *, analog: Picks = None
+    net: Network,
+    x: ArrayLike,
+    device: Devices,
+    calibration: Noise,
+    repeats: int = 10,
+    *,
+    analog: Picks = None,
+    ranges: str | None = None,
+    read_back: int = 0,
 ) -> list[LayerPlan]:
-    """What `run` would do. The device need not be open, and is not touched."""
-    job = _Job(net, x, device, calibration, repeats, analog)
+    """What `run` would do with the same arguments, layer by layer. The device need not be open, and is not touched.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> chip, net = hn.MatrixModel(inputs=2, outputs=2), hn.Network([hn.Dense([[1.0], [2.0], [4.0]])])
+    >>> from hwnoise.networks import plan_run
+    >>> plan_run(net, [[1.0, 1.0, 1.0]], hn.Emulator(noise=chip), chip)[0].writes
+    2
+    """
+    job = _job_for(net, x, device, calibration, repeats, analog, ranges, read_back)
+    if isinstance(job, ProductJob):
+        return job.plans()
     plans, asked, previous = [], job.activations, min(job.steps)
     for (index, step), size in zip(job.steps.items(), job.plans(), strict=True):
         if index > previous:
             asked = Network(job.network.layers[previous:index])(asked.reshape(len(asked), *job.shapes[previous]))
             asked, previous = asked.reshape(len(asked), -1), index
         drive, beyond = _drives(step, asked)
-        duration_s = None
-        if isinstance(step.device, Paced):
-            some = drive[:_TIMED_PATTERNS]
-            duration_s = (
-                step.device.duration_s(Plan(patterns=some, repeats=max(size.repeats, 2))) * size.patterns / len(some)
-            )
-        placement = step.placement
+        duration_s, placement = duration_of(step.device, drive, *size), step.placement
         plans.append(
             LayerPlan(
                 index,
@@ -166,6 +200,26 @@ def plan_run(
     return plans
 
 
+def _job_for(
+    net: Network,
+    x: ArrayLike,
+    device: Devices,
+    calibration: Noise,
+    repeats: int,
+    analog: Picks,
+    ranges: str | None,
+    read_back: int,
+    metric: object = None,
+) -> "_Job | ProductJob":
+    inputs, repeats = network_of(net).checked_inputs(x), whole_number(repeats, "repeats")
+    multiplies = takes_products(calibration, analog, metric, read_back=whole_number(read_back, "read_back", 0) or None)
+    selection = select(net, calibration, analog)
+    devices, placing = _by_site(device, calibration, selection), ranges_or_default(ranges if selection.sites else None)
+    if multiplies:
+        return ProductJob(with_fields(selection, ranges=ranges), inputs, devices, repeats, read_back, placing)
+    return _Job(selection, inputs, devices, repeats, placing)
+
+
 class _Size(NamedTuple):
     patterns: int
     repeats: int
@@ -175,11 +229,9 @@ class _Job:
     """The placed network, and what reaches its first analog layer."""
 
     def __init__(
-        self, net: Network, x: ArrayLike, device: Devices, calibration: Noise, repeats: int, analog: Picks
+        self, selection: Selection, inputs: FloatArray, devices: dict[int, Device], repeats: int, ranges: Ranges
     ) -> None:
-        self.inputs, self.repeats = network_of(net).checked_inputs(x), whole_number(repeats, "repeats")
-        selection = select(net, calibration, analog)
-        devices, net = _by_site(device, calibration, selection), selection.net
+        self.inputs, self.repeats, self.devices, net = inputs, repeats, devices, selection.net
         models = {index: model_for(devices[index], site.hardware) for index, site in selection.sites.items()}
         # Held for all its repeats, a drifting tile would hardly vary, and would share nothing with the next tile.
         drifts = (term.drift.slow_fraction for model in models.values() for term in model.terms if term.drift)
@@ -189,7 +241,7 @@ class _Job:
         self._first = first = min(models)
         reached = Network(net.layers[:first])(self.inputs) if first else self.inputs
         sites = {index - first: Site(selection.sites[index].name, model) for index, model in models.items()}
-        tail = placed(replace(selection, net=Network(net.layers[first:]), sites=sites), reached)
+        tail = placed(replace(selection, net=Network(net.layers[first:]), sites=sites), reached, ranges)
         self.network = Network(net.layers[:first] + tail.net.layers)
         # A typed model gets the device's span, and a calibration keeps its uncertainty.
         known = {
@@ -253,7 +305,7 @@ class _Job:
 
 def _by_site(device: Devices, calibration: Noise, selection: Selection) -> dict[int, Device]:
     if not isinstance(device, Mapping):
-        return dict.fromkeys(selection.sites, device)
+        return dict.fromkeys(sorted(selection.keys), device)
     if not isinstance(calibration, Mapping) or set(calibration) != set(device):
         raise InputError("a dictionary of devices needs a dictionary of calibrations with the same keys")
     return {index: device[key] for index, key in selection.keys.items()}

@@ -56,7 +56,8 @@ class LayerRecorder:
         self.snapshot = functools.cache(device.snapshot)
         self._shots_before = self._repeats = 0
 
-    def record(self, drive: FloatArray, repeats: int, out: Path | None) -> Recording:
+    def record(self, drive: FloatArray, repeats: int, out: Path | None, like: Device | None = None) -> Recording:
+        """`like` is the device that sets the pace, if that is another."""
         self._repeats = repeats
         recording = record(
             cast(Device, self),
@@ -65,19 +66,19 @@ class LayerRecorder:
             out=out,
             resume=self._resume,
             overwrite=self._overwrite,
-            patterns_per_call=self._patterns_per_call(drive, repeats),
+            patterns_per_call=self._patterns_per_call(like or self._device, drive, repeats),
             progress=False,
         )
         self._shots_before += len(drive) * repeats
         return recording
 
-    def _patterns_per_call(self, drive: FloatArray, repeats: int) -> int:
-        if isinstance(self._device, Emulator):
+    def _patterns_per_call(self, device: Device, drive: FloatArray, repeats: int) -> int:
+        if isinstance(device, Emulator):
             return max(1, _EMULATED_VALUES // (repeats * self.channels))
-        if not isinstance(self._device, Paced):
+        if not isinstance(device, Paced):
             return 1
         some = drive[:8]
-        each_s = self._device.duration_s(Plan(patterns=some, repeats=max(repeats, 2))) / len(some)
+        each_s = device.duration_s(Plan(patterns=some, repeats=max(repeats, 2))) / len(some)
         return int(np.clip(_CALL_S / max(each_s, 1e-9), 1, 64))
 
     def measure(self, drive: FloatArray, repeats: int) -> FloatArray:

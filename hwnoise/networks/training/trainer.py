@@ -2,16 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnoise.core.arrays import FloatArray, Seed, finite_array, generator, whole_number
-from hwnoise.core.device import Device
+from hwnoise.core.device import Device, MatrixDevice
 from hwnoise.core.errors import HwnoiseError, InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.progress import progress_bar
@@ -22,13 +22,16 @@ from hwnoise.networks.layers.base import Analog, Gradients
 from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.network import Network, network_of
 from hwnoise.networks.outputs import checked_labels
+from hwnoise.networks.products.on_device import matrix_for
+from hwnoise.networks.products.scenario import with_fields
 from hwnoise.networks.scenario import ranges_or_default
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.placement import placed, with_ranges
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
-from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
+from hwnoise.networks.sites.selection import Noise, Pick, Picks, Selection, Site, picked, select
 from hwnoise.networks.training.kernels import EPSILON, FIRST_DECAY, SECOND_DECAY, adam, cross_entropy, squared_error
+from hwnoise.networks.training.products import ProductTraining
 
 Loss = Literal["cross_entropy", "squared_error"]
 
@@ -73,6 +76,7 @@ def train(
     analog: Picks = None,
     device: Device | None = None,
     ranges: str | None = None,
+    frozen: Pick | Iterable[Pick] = (),
     epochs: int = 10,
     batch_size: int = 32,
     learning_rate: float = 1e-3,
@@ -82,14 +86,39 @@ def train(
     after_epoch: Callable[[Epoch], object] | None = None,
     step: StepMaker = AnalogStep,
 ) -> Network:
-    """A copy of `net`, trained by Adam in float32 with new noise on its `Analog` layers for each sample.
+    """A copy of `net`, trained by Adam in float32 with the hardware's noise in the forward pass.
 
-    `labels` are class numbers; for `loss="squared_error"` they are the wanted outputs. Where the noise has a span, the
-    network is placed again before each epoch, and comes back placed. One seed gives the same order of samples under
-    any noise. Raises `DivergedError` rather than return a ruined network.
+    Where the noise has a span, the network is placed again before each epoch, and comes back placed. Under a
+    `MatrixModel`, each batch has a fresh programming, and each product's weights stay within a limit that is learnt
+    with them. Raises `DivergedError` rather than return a ruined network.
 
-    With an open `device`, and its calibration as `noise`, the forward pass goes through the device and the backward
-    pass through the calibrated model. The network then also learns the errors that the calibration does not know.
+    Parameters
+    ----------
+    net, x, noise, analog, ranges
+        As for `simulate`. Without `noise`, training is clean.
+    labels
+        Class numbers; for `loss="squared_error"` the wanted outputs.
+    device
+        An open device, with its calibration as `noise`. The forward pass then goes through it, and the backward pass
+        through the model, so the network also learns what the calibration does not know. A device that multiplies has
+        every tile written for each batch.
+    frozen
+        Layers whose weights stay as they are, by name, glob, class or index.
+    epochs, batch_size, learning_rate, loss
+        Of Adam. The loss is "cross_entropy" or "squared_error".
+    rng
+        One seed gives the same order of samples under any noise.
+    progress, after_epoch
+        Whether to show a bar, and a function that gets each `Epoch`.
+    step
+        Makes the forward pass of an `Analog` layer.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> net, x = hn.Network([hn.Dense([[0.1, 0.2], [0.2, 0.1]])]), [[1.0, 0.0], [0.0, 1.0]]
+    >>> hn.train(net, x, [0, 1], hn.MatrixModel(programming_sd=0.1), epochs=30, learning_rate=0.05, rng=0)(x).argmax(1)
+    array([0, 1])
     """
     inputs = network_of(net).checked_inputs(x).astype(np.float32, order="C", copy=False)
     epochs, batch_size = whole_number(epochs, "epochs"), whole_number(batch_size, "batch_size")
@@ -100,15 +129,24 @@ def train(
     selection = None if noise is None and analog is None else select(net, noise, analog)
     if selection and device is not None:
         selection, step = _through(device, selection)
-    placing = ranges_or_default(ranges)
+    weighted, fixed = [index for index, layer in enumerate(net.layers) if layer.parameters], picked(net, frozen)
+    placing = ranges_or_default(ranges if selection is None or selection.sites else None)
+    selection = selection and with_fields(selection, ranges=ranges)
     selection = selection and placed(selection, inputs, placing)
     net, sites = (selection.net, selection.sites) if selection else (net, {})
     shapes = net.shapes(inputs.shape[1:])
     neurons = {index: math.prod(shapes[index]) for index in sites}
     targets, constant_loss = _checked_targets(labels, loss, len(inputs), math.prod(shapes[-1]))
-    trainer = _Trainer(net, cross_entropy if loss == "cross_entropy" else squared_error, rate)
+    # Marks may have been inserted, so layers with weights are matched by their order.
+    now = (index for index, layer in enumerate(net.layers) if layer.parameters)
+    learning = [index for index, given in zip(now, weighted, strict=True) if given not in fixed]
+    trainer = _Trainer(net, learning, cross_entropy if loss == "cross_entropy" else squared_error, rate)
     shuffler = generator(rng)
-    key = new_key(shuffler)
+    key, values = new_key(shuffler), sum(neurons.values())
+    for index, site in selection.products.items() if selection else ():
+        layer, multiplier = trainer.network.layers[index], cast(MatrixDevice | None, device)
+        trainer.products[index] = ProductTraining(layer, site.matrix, multiplier, rng=[key, index])
+        values += math.prod(shapes[index]) + math.prod(shapes[index + 1])
 
     def snapshot() -> Network:
         ranged = [i for i, layer in net.analog.items() if layer.range or (i in sites and sites[i].model.span)]
@@ -142,16 +180,19 @@ def train(
                 else:
                     current = snapshot()
             if after_epoch is not None:
-                share = clipped / max(1, sum(neurons.values()))
+                share = clipped / max(1, values)
                 after_epoch(Epoch(number, mean_loss, accuracy if loss == "cross_entropy" else None, share, current))
     return current
 
 
 def _through(device: Device, selection: Selection) -> tuple[Selection, StepMaker]:
     sites = {index: Site(name, model_for(device, hardware)) for index, (name, hardware) in selection.sites.items()}
-    for site in selection.sites.values():
-        require_same_conditions(device.snapshot(), site.hardware)
-    return replace(selection, sites=sites), lambda layer, neurons, noise, *, rng: DeviceStep(
+    products = {i: Site(name, matrix_for(device, hardware)) for i, (name, hardware) in selection.products.items()}
+    if sites and products:
+        raise InputError("training goes through one device, which either carries values or multiplies: not both")
+    for hardware in selection.hardware.values():
+        require_same_conditions(device.snapshot(), hardware)
+    return replace(selection, sites=sites, products=products), lambda layer, neurons, noise, *, rng: DeviceStep(
         layer, neurons, noise, device
     )
 
@@ -174,7 +215,7 @@ def _checked_targets(labels: ArrayLike, loss: Loss, samples: int, outputs: int) 
 class _Trainer:
     """Owns a copy of the parameters, and updates it in place."""
 
-    def __init__(self, net: Network, loss: Callable[..., tuple[float, int]], rate: float) -> None:
+    def __init__(self, net: Network, learning: list[int], loss: Callable[..., tuple[float, int]], rate: float) -> None:
         self.network = Network(
             layer.with_parameters(*(array.astype(np.float32, order="C") for array in layer.parameters.values()))
             for layer in net.layers
@@ -182,13 +223,16 @@ class _Trainer:
         # For each layer, each parameter as a flat view with Adam's two moments.
         self._states = [
             [(array.reshape(-1), *np.zeros((2, array.size), np.float32)) for array in layer.parameters.values()]
-            for layer in self.network.layers
+            if index in learning
+            else []
+            for index, layer in enumerate(self.network.layers)
         ]
         if not any(self._states):
-            raise InputError("the network has no weights to train")
+            raise InputError("the network has no weights to train, or all are frozen")
         self._first = next(index for index, states in enumerate(self._states) if states)
         self.largest = max(state[0].size for states in self._states for state in states)
         self.steps: dict[int, Step] = {}
+        self.products: dict[int, ProductTraining] = {}
         self._loss, self._rate, self._updates, self._shot = loss, rate, 0, 0
 
     def finite(self, loss: float) -> bool:
@@ -211,31 +255,43 @@ class _Trainer:
         return loss / len(order), right / len(order), clipped / len(order)
 
     def batch(self, inputs: FloatArray, targets: NDArray[Any], *, learn: bool) -> tuple[float, int, int]:
-        values, passed = [inputs], {}
+        values, passed, clipped = [inputs], {}, []
 
         def at_site(index: int, batch: FloatArray) -> FloatArray:
+            if index in self.products:
+                outputs, count = self.products[index].forward(batch)
+                clipped.append(count)
+                return outputs
             passed[index] = self.steps[index].forward(batch, self._shot, slopes=True)
             return passed[index].outputs
 
-        execute(self.network.layers, inputs, at=dict.fromkeys(self.steps, at_site), kept=values)
+        execute(self.network.layers, inputs, at=dict.fromkeys([*self.steps, *self.products], at_site), kept=values)
         self._shot += len(inputs)
         logits = np.ascontiguousarray(values[-1]).reshape(len(inputs), -1)
         gradient = np.empty_like(logits)
         loss, right = self._loss(logits, targets, gradient)
         if learn:
             self._learn(values, passed, gradient.reshape(values[-1].shape))
-        return loss, right, sum(each.clipped for each in passed.values())
+        return loss, right, sum(clipped) + sum(each.clipped for each in passed.values())
 
     def _learn(self, values: list[FloatArray], passed: dict[int, Passed], gradient: FloatArray) -> None:
         self._updates += 1
         correction = math.sqrt(1 - SECOND_DECAY**self._updates)
         rate = self._rate * correction / (1 - FIRST_DECAY**self._updates)
         sites = {index: functools.partial(_times, each.slopes) for index, each in passed.items()}
+        for index, product in self.products.items():
+            sites[index] = functools.partial(
+                product.backward, *values[index : index + 2], to_inputs=index > self._first
+            )
         for index, found in backpropagate(
             self.network.layers, values, gradient, self._first, at=sites, to_inputs=False
         ):
+            if not self._states[index]:
+                continue
             for (parameter, first, second), at_parameter in zip(self._states[index], found.parameters, strict=True):
                 adam(parameter, first, second, at_parameter.ravel(), rate, EPSILON * correction)
+            if index in self.products:
+                self.products[index].limit_weights(rate, EPSILON * correction)
 
 
 def _times(slopes: Any, gradient: FloatArray) -> Gradients:
