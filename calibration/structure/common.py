@@ -15,13 +15,15 @@ from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn, amplitud
 from hwnoise.core.arrays import FloatArray
 
 _CLEAR = 3.0  # errors between a loading and zero
+_NEARLY_EVEN = 0.6  # squared mean over mean square; a source in half of the channels has 0.5
 _MOST_UNREACHED = 0.1  # of the channels in which the source would show
 
 
 def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: float) -> Model:
     """`model` with its correlated term turned to hold all that reaches the channels with one sign.
 
-    The term's loadings have a mean of 1. `inflation` is the factor by which drift widens the variance of a covariance.
+    The term's loadings have a mean of 1, in which dim channels count for little if it is a gain.
+    `inflation` is the factor by which drift widens the variance of a covariance.
     """
     common, cells = model.common_index(carrier), fit.cells
     columns = dict(enumerate(model.columns, len(model.private)))
@@ -29,7 +31,8 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
     if common is None or not modes:
         return model
     mixing = np.array([np.sqrt(model.variances[i]) * columns[i].reach(cells.channels) for i in (common, *modes)])
-    information = cells.dof @ (amplitude(cells, carrier, slice(None)) ** 2 * fit.precision)
+    squares = amplitude(cells, carrier, slice(None)) ** 2
+    brightness, information = cells.dof @ (squares * cells.usable), cells.dof @ (squares * fit.precision)
     sharpness = np.sqrt(information / inflation)  # one over the error of each channel's loading
     turn, sizes, _ = np.linalg.svd(mixing * np.sqrt(information / cells.dof.sum()), full_matrices=False)
     # The even source and a nearly even mode also span a direction that holds nothing but the errors of the loadings.
@@ -37,12 +40,13 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
     for sources in [turn[:, :-1].T @ mixing] * bool(sizes[-1] ** 2 < chance) + [mixing]:
         if (direction := _one_signed(sources, sharpness)) is None:
             continue
+        direction = _with_nearly_even(sources, direction, information)
         loadings = direction @ sources
         if sources is mixing and np.mean(((loadings - mixing[0]) * sharpness) ** 2) < _CLEAR**2:
             break
         # A channel that hardly sees the source takes the usual loading, and not its own error.
         trust = 1 - 1 / (1 + (np.average(loadings, weights=information) * sharpness / _CLEAR) ** 4)
-        mean = np.average(loadings, weights=trust)
+        mean = np.average(loadings, weights=trust * brightness)
         found = SharedColumn("all", carrier, 1 + trust * (loadings / mean - 1))
         _, sizes, rest = np.linalg.svd(sources - np.outer(direction, loadings), full_matrices=False)
         others = [SharedColumn("mode", carrier, row * np.sqrt(cells.channels)) for row in rest[:-1]]
@@ -52,6 +56,15 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
         model = replace(model, columns=kept, variances=variances).without(modes)
         return model.with_columns(others, sizes[:-1] ** 2 / cells.channels)
     return model
+
+
+def _with_nearly_even(sources: FloatArray, direction: FloatArray, weights: FloatArray) -> FloatArray:
+    """If what `direction` leaves is of one sign but for a few channels, the direction of the channels' mean instead."""
+    mean = sources @ weights
+    left = (mean - direction * (direction @ mean)) @ sources
+    if (left @ weights) ** 2 > _NEARLY_EVEN * weights.sum() * (left**2 @ weights):
+        return np.asarray(mean / np.linalg.norm(mean))
+    return direction
 
 
 def _one_signed(sources: FloatArray, sharpness: FloatArray) -> FloatArray | None:

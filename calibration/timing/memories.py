@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwnoise.calibration.fit.likelihood import non_negative_step
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray
 
 _WHITE = 1e-2  # a memory this short is white noise
 _SHORTEST, _SINGLES_PER_E_FOLD = 0.3, 5
-_PARAMETER_COST, _HELD_COST = 3.0, 10.0  # in χ²
+_PARAMETER_COST, _RARE_COST = 3.0, 10.0  # in χ²; the second is that of a smooth wander or a held error
 _FLICKER_RATIO = 9.0  # closer memories give smoother 1/f noise, but each takes a draw for every simulated value
 
 
@@ -44,9 +44,21 @@ class Memories:
     white: float
     sizes: FloatArray
     memories: FloatArray
+    smooth: BoolArray
     held: float
     """The size of the error that is new with each setting."""
-    misfit: float
+
+    def each(self, of_first_order: Callable[[FloatArray], FloatArray]) -> FloatArray:
+        """Any second moment (..., wander) for unit variance, from that of first-order wanders with given memories."""
+        return _moments(of_first_order, self.memories, self.smooth)
+
+
+def _moments(of_first_order: Callable[[FloatArray], FloatArray], memories: FloatArray, smooth: BoolArray) -> FloatArray:
+    """See `Wander.smooth`."""
+    moments = of_first_order(memories)
+    if smooth.any():
+        moments[..., smooth] = np.maximum(2 * moments[..., smooth] - of_first_order(memories[smooth] / 2), 0.0)
+    return moments
 
 
 def _solve(curve: Curve, shapes: FloatArray) -> tuple[float, FloatArray]:
@@ -65,9 +77,9 @@ def _ladder(longest: float, ratio: float) -> FloatArray:
     return np.asarray(longest / ratio ** np.arange(1 + max(int(np.log(2 * longest) / np.log(ratio)), 0)))
 
 
-def _candidates(longest: float) -> Iterator[tuple[FloatArray, FloatArray]]:
+def _candidates(longest: float, per_e_fold: float) -> Iterator[tuple[FloatArray, FloatArray]]:
     """Memories, and the sizes (parameter, memory) that each free parameter gives them."""
-    for memory in np.geomspace(_SHORTEST, longest, 2 + int(_SINGLES_PER_E_FOLD * np.log(longest / _SHORTEST))):
+    for memory in np.geomspace(_SHORTEST, longest, 2 + int(per_e_fold * np.log(longest / _SHORTEST))):
         yield np.array([memory]), np.ones((1, 1))
     for ratio, top in ((4.0, 1.0), (9.0, 1.0), (9.0, 3.0), (27.0, 1.0), (27.0, 3.0), (27.0, 9.0)):
         if len(memories := _ladder(longest / top, ratio)) > 1:
@@ -76,28 +88,39 @@ def _candidates(longest: float) -> Iterator[tuple[FloatArray, FloatArray]]:
         yield memories, np.ones((1, len(memories)))
 
 
+def _fits(
+    curve: Curve, longest: float, smooth: list[float], held: list[FloatArray]
+) -> Iterator[tuple[float, Memories]]:
+    """Each candidate with its cost in χ², beside a smooth wander of this memory and a held error, if any."""
+    candidates = list(_candidates(longest, _SINGLES_PER_E_FOLD / (1 + 2 * len(smooth))))
+    expected = curve.expected(np.concatenate([[_WHITE], *(memories for memories, _ in candidates)])).T
+    white, *shapes = np.split(expected, np.cumsum([1, *(len(memories) for memories, _ in candidates[:-1])]))
+    others = [*_moments(curve.expected, np.array(smooth), np.ones(1, bool)).T, *held] if smooth else held
+    for (memories, ties), own in zip(candidates, shapes, strict=True):
+        misfit, sizes = _solve(curve, np.vstack([white, ties @ own, *others]))
+        free, rest = sizes[1 : 1 + len(ties)], sizes[1 + len(ties) :]
+        # A wander has a size and a memory, but 1/f noise has only its size.
+        parameters = np.count_nonzero(free) * (2 if len(ties) == len(memories) else 1)
+        slow = np.append(free @ ties, rest[: len(smooth)])
+        used, is_smooth = slow > 0, np.arange(len(slow)) >= len(memories)
+        found = Memories(
+            sizes[0], slow[used], np.append(memories, smooth)[used], is_smooth[used], rest[len(smooth) :].sum()
+        )
+        yield misfit + _PARAMETER_COST * parameters + _RARE_COST * len(others), found
+
+
 def fit_memories(curve: Curve, longest: float, held: FloatArray | None = None) -> Memories | None:
-    """The fewest wanders that fit, with no memory above `longest`; None if there is no variance.
+    """The fewest wanders that fit, with memories up to about `longest`; None if there is no variance.
 
     `held` is the curve of an error that is new with each setting of the drives. It is no drift, and is left out where
     it fits clearly better than drift does.
     """
     if curve.values.max() <= 0:
         return None
-    candidates = list(_candidates(longest))
-    expected = curve.expected(np.concatenate([[_WHITE], *(memories for memories, _ in candidates)])).T
-    white, *shapes = np.split(expected, np.cumsum([1, *(len(memories) for memories, _ in candidates[:-1])]))
-    found = []
-    for others in [[]] if held is None else [[], [held]]:
-        for (memories, ties), own in zip(candidates, shapes, strict=True):
-            misfit, sizes = _solve(curve, np.vstack([white, ties @ own, *others]))
-            free = sizes[1 : 1 + len(ties)]
-            # A wander has a size and a memory, but 1/f noise has only its size.
-            parameters = np.count_nonzero(free) * (2 if len(ties) == len(memories) else 1)
-            misfit += _PARAMETER_COST * parameters + _HELD_COST * len(others)
-            slow = free @ ties
-            found.append(Memories(sizes[0], slow[slow > 0], memories[slow > 0], sizes[-1] * len(others), misfit))
-        best = min(found, key=lambda each: each.misfit)
-        if best.misfit < _HELD_COST + 2 * _PARAMETER_COST:
-            break
-    return best
+    fits = list(_fits(curve, longest, [], []))
+    if min(cost for cost, _ in fits) > _RARE_COST + _PARAMETER_COST:
+        for memory in _ladder(2 * longest, 3.0)[:4]:
+            fits += _fits(curve, longest, [memory], [])
+        if held is not None:
+            fits += _fits(curve, longest, [], [held])
+    return min(fits, key=lambda fit: fit[0])[1]

@@ -1,6 +1,7 @@
 """Finds which terms drift, and how. A term's variance is the one that it had over the recording."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -112,32 +113,40 @@ def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
         terms = list(sums.attribute(excess, errors, steady > 0))
         for term, curve in scales.curves(terms).items() if terms else ():
             if (memories := fit_memories(curve, longest)) and memories.sizes.size:
-                drifts[term], kept[term] = _within(memories, lines.get(term, []), sample.whole)
+                drifts[term], kept[term] = _within(memories, steady[term], lines.get(term, []), sample.whole)
     drifts = dict(sorted(drifts.items()))
     inflation, private_inflation = _inflation(fit, sums, sample.whole, drifts, kept)
     return TimeBehaviour(drifts, kept, inflation, private_inflation, sample.whole.duration, scales=scales)
 
 
-def _drift(sizes: FloatArray, memories: FloatArray, lines: list[Line], holds: float, levels_off: float) -> Drift:
-    """From the wanders' shares of what the lines leave. One with a memory above `levels_off` is still growing."""
-    fractions = sizes / max(sizes.sum(), 1.0) * max(1 - sum(line.fraction for line in lines), 0.0)
+def _drift(found: Memories, had: FloatArray, total: float, lines: list[Line], holds: float, levels_off: float) -> Drift:
+    """Each wander `had` this share of its variance over the recording. `total` is what the lines leave of the term's.
+
+    The slowest wander is still growing if its memory is above `levels_off`.
+    """
+    total = max(total, found.sizes @ had) / max(1 - sum(line.fraction for line in lines), _LEAST_FRACTION**2)
     wanders = [
-        Wander(fraction=fraction, memory_readings=memory, growing=bool(memory == memories.max() > levels_off))
-        for fraction, memory in zip(fractions, memories, strict=True)
-        if fraction > _LEAST_FRACTION
+        Wander(fraction=1.0, memory_readings=memory, smooth=bool(smooth)).grown(share, total / size)
+        for size, memory, smooth, share in zip(found.sizes, found.memories, found.smooth, had, strict=True)
+        if size * share > _LEAST_FRACTION * total
     ]
+    if wanders and found.memories.max() > levels_off:
+        slowest = max(wanders, key=lambda wander: wander.memory_readings)
+        wanders = [wander.replace(growing=wander is slowest) for wander in wanders]
     return Drift(wanders=wanders, lines=lines, holds_readings=holds)
 
 
-def _within(found: Memories, lines: list[Line], stretches: Stretches) -> tuple[Drift, float]:
-    """The drift, and the share of its variance that the scatter within a burst keeps."""
+def _within(found: Memories, scatter: float, lines: list[Line], stretches: Stretches) -> tuple[Drift, float]:
+    """The drift, and the share of its variance that the `scatter` within a burst keeps."""
     repeats, bursts = stretches.length * stretches.count, len(stretches.rows)
-    hidden = (stretches.mean_correlation(found.memories) * repeats - 1) / (repeats - 1)
-    # The means of a few bursts scatter less about their own mean, and that of one burst not at all. The memory shrinks
-    # with the variance, which leaves the steps from reading to reading as they are.
+    hidden = (found.each(stretches.mean_correlation) * repeats - 1) / (repeats - 1)
+    if found.smooth.any():  # most of a trend lies beyond the longest scale, and shows only in the scatter
+        missing = (scatter - found.white - found.sizes @ (1 - hidden)) / (1 - hidden[found.smooth])
+        found = replace(found, sizes=np.maximum(found.sizes + found.smooth * missing, found.sizes / 4))
+    # The means of a few bursts scatter less about their own mean, and that of one burst not at all.
     had = 1 - hidden / bursts
     total = found.white + found.sizes @ had
-    drift = _drift(found.sizes * had / total, found.memories * had, lines, stretches.duration, stretches.duration / 12)
+    drift = _drift(found, had, total, lines, stretches.duration, stretches.duration / 12)
     return drift, 1 - (1 - sum(line.fraction for line in lines)) * found.sizes @ hidden * (1 - 1 / bursts) / total
 
 
@@ -167,10 +176,10 @@ def with_returns(behaviour: TimeBehaviour, fit: Fit, returns: Returns) -> TimeBe
         if term in behaviour.wandering and not slow.any():
             continue
         # What a slow wander really did can be far from what it does on average. The returns tell which.
-        each = returns.shares @ returns.expected(found.memories) * found.sizes
+        each = returns.shares @ found.each(returns.expected) * found.sizes
         measured = returns.shares @ curve.values - found.white - found.held - each[~slow].sum()
-        in_return, in_recording = (variance_of_mean(found.memories, span) for span in (length, int(duration)))
-        in_burst = 1 - scales.stretches.mean_correlation(found.memories)
+        in_return, in_recording = (found.each(partial(variance_of_mean, count=n)) for n in (length, int(duration)))
+        in_burst = 1 - found.each(scales.stretches.mean_correlation)
         had = 1 - in_return + (in_return - in_recording) * np.where(slow, measured / (each[slow].sum() or 1.0), 1.0)
         had = np.maximum(had, in_burst)
         hidden = float(found.sizes @ (had - in_burst))
@@ -180,7 +189,7 @@ def with_returns(behaviour: TimeBehaviour, fit: Fit, returns: Returns) -> TimeBe
             line.replace(fraction=line.fraction * variances[term] / total) for line in drifts.get(term, Drift()).lines
         ]
         rest = total * max(1 - sum(line.fraction for line in lines), _LEAST_FRACTION)
-        drift = _drift(found.sizes * had / rest, found.memories * had, lines, duration, duration / 30)
+        drift = _drift(found, had, rest, lines, duration, duration / 30)
         if drift.wanders:
             error = np.linalg.norm(returns.shares * (curve.values + curve.floors) * np.sqrt(2 / curve.dof)) / length
             drifts[term], kept[term], between[term] = drift, 1.0, Between(hidden, float(error))
@@ -198,7 +207,8 @@ def _inflation(
     terms = np.array([term for term, drift in drifts.items() for _ in drift.wanders], np.int64)
     if not terms.size:
         return np.ones_like(variances), 1.0
-    fractions, memories = np.array([(w.fraction, w.memory_readings) for d in drifts.values() for w in d.wanders]).T
+    wanders = [wander for drift in drifts.values() for wander in drift.wanders]
+    fractions, memories = np.array([(w.fraction, w.memory_readings * (1.5 if w.smooth else 1)) for w in wanders]).T
     # The variance of a variance grows with the sum of the squared correlations of the series behind it.
     joint = 1 / (1 / memories[:, None] + 1 / memories)
     overlap = stretches.mean_correlation(joint.ravel()).reshape(joint.shape) * stretches.length * stretches.count - 1

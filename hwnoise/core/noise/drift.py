@@ -20,6 +20,17 @@ class Wander(Settings):
     memory_readings: Positive
     growing: bool = False
     """Whether it had not levelled off by the end of the measurement, as a random walk and 1/f noise never do."""
+    smooth: bool = False
+    """Whether it has a slope, as a temperature does. Its correlation is then 2 r - r², with r = exp(-lag / memory)."""
+
+    def correlation(self, lag_readings: FloatArray) -> FloatArray:
+        decay = np.exp(-lag_readings / self.memory_readings)
+        return np.asarray(decay * (2 - decay) if self.smooth else decay)
+
+    def grown(self, factor: float, total: float = 1.0) -> "Wander":
+        """With `factor` times the variance, as a share of `total`, and the same steps from reading to reading."""
+        memory = self.memory_readings * (factor**0.5 if self.smooth else factor)
+        return self.replace(fraction=min(self.fraction * factor / total, 1.0), memory_readings=memory)
 
 
 class Line(Settings):
@@ -71,18 +82,14 @@ class Drift(Settings):
         """The factor on the term's variance, and its drift, in a run of so many readings that follows the measurement.
 
         A `growing` wander is continued as a random walk, which outgrows 1/f noise. A walk that had the variance V over
-        T readings is, over the next R, at a mean squared distance of V (2 + 3 R / T) from its earlier mean. Its memory
-        grows by the same factor, so that its steps from reading to reading stay as they were.
+        T readings is, over the next R, at a mean squared distance of V (2 + 3 R / T) from its earlier mean.
         """
         if self.holds_readings is None or not any(wander.growing for wander in self.wanders):
             return 1.0, self
         growth = 2 + 3 * readings / self.holds_readings
         growths = [growth if wander.growing else 1.0 for wander in self.wanders]
         factor = 1 + sum(wander.fraction * (each - 1) for wander, each in zip(self.wanders, growths, strict=True))
-        wanders = [
-            Wander(fraction=min(wander.fraction * each / factor, 1.0), memory_readings=wander.memory_readings * each)
-            for wander, each in zip(self.wanders, growths, strict=True)
-        ]
+        wanders = [wander.grown(each, factor) for wander, each in zip(self.wanders, growths, strict=True)]
         lines = [line.replace(fraction=line.fraction / factor) for line in self.lines]
         return factor, Drift(wanders=wanders, lines=lines, interval_s=self.interval_s)
 
@@ -90,7 +97,7 @@ class Drift(Settings):
         lag = np.abs(np.asarray(lag_readings, np.float64))
         total = (1 - self.slow_fraction) * (lag == 0)
         for wander in self.wanders:
-            total = total + wander.fraction * np.exp(-lag / wander.memory_readings)
+            total = total + wander.fraction * wander.correlation(lag)
         for line in self.lines:
             total = total + line.fraction * np.cos(2 * np.pi * line.cycles_per_reading * lag)
         return np.asarray(total)
@@ -104,7 +111,7 @@ class Drift(Settings):
     def of_means(self, readings: int, period: int) -> "Drift":
         """The drift of a series of means, each over `readings` readings, that start `period` readings apart.
 
-        A wander's means are no longer exactly of first order. They are taken to be so, with their true variance and
+        A wander's means are no longer exactly of its kind. They are taken to be so, with their true variance and
         their true correlation between neighbours.
         """
         if not (total := self.left_in_mean(readings)):
@@ -119,8 +126,9 @@ class Drift(Settings):
             alone = Drift(wanders=[wander.replace(fraction=1.0)])
             lags = np.arange(1 - readings, readings)
             across = float((readings - np.abs(lags)) @ alone.correlation(period + lags)) / readings**2
-            decay = np.clip(across / alone.left_in_mean(readings), 1e-300, 1 - 1e-15)
-            wanders.append(Wander(fraction=share(wander, "wanders"), memory_readings=-1 / np.log(decay)))
+            decay = min(across / alone.left_in_mean(readings), 1.0)
+            decay = np.clip(1 - np.sqrt(1 - decay) if wander.smooth else decay, 1e-300, 1 - 1e-15)
+            wanders.append(wander.replace(fraction=share(wander, "wanders"), memory_readings=-1 / np.log(decay)))
         lines = [
             Line(fraction=share(line, "lines"), cycles_per_reading=line.cycles_per_reading * period)
             for line in self.lines
