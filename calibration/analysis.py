@@ -1,7 +1,6 @@
 """The order of the steps: screen, fit, see what is identifiable, then let in structure and drift."""
 
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,16 +10,15 @@ from hwnoise.calibration.fit.likelihood import Fit, maximize, refined
 from hwnoise.calibration.fit.signal_error import deconvolved, without_trust_in_faint_signals
 from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, identifiable, index_of
 from hwnoise.calibration.screening.screen import Screened, screen
-from hwnoise.calibration.structure.profiles import shared_inflation
+from hwnoise.calibration.structure.agreement import Disagreement
 from hwnoise.calibration.structure.search import Search, with_drive_noise
+from hwnoise.calibration.structure.turns import find_structure
 from hwnoise.calibration.timing.returns import Returns
 from hwnoise.calibration.timing.sample import Sample
-from hwnoise.calibration.timing.wander import TimeBehaviour, time_behaviour, with_returns
-from hwnoise.core.estimate import Z_95
+from hwnoise.calibration.timing.wander import TimeBehaviour, with_returns
 from hwnoise.core.recording import Recording
 
 TOTALS = ("additive", "multiplicative")
-_MOST_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,8 @@ class Analysis:
     """The terms that were set to zero since drift can fake them, with their upper bounds."""
     resolved: bool = True
     """Whether the readings show any noise that can be measured."""
+    miss: Disagreement | None = None
+    """Where even the plainest model lacks the data's variances or leading correlations."""
 
 
 def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis:
@@ -67,42 +67,25 @@ def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis
         fit = replace(fit, cells=replace(fit.cells, slope=None, crosstalk=None))  # as large as any other array
 
     *_, rows, columns = 1, *(first.grid or (first.channels,))
-    search = functools.partial(Search, (rows, columns), not totals_only)
-    fit, behaviour = _with_structure(fit, sample, search)
-    if (plain := search(behaviour.private_inflation).without_idle_drives(fit)) is not fit:
-        fit, behaviour = _with_structure(refined(plain), sample, search)
-    if fit.model.has_drive_noise:
+    search = Search((rows, columns), not totals_only)
+    found = find_structure(fit, sample, search)
+    if found.fit.model.has_drive_noise:
         unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives
-    if fit.model.profiles and _one_level_each(fit):
+    if found.fit.model.profiles and _one_level_each(found.fit):
         # Channels that differ anyway say nothing of how the noise grows with the signal.
         unknown_totals = set(_private(slots))
         unknown |= unknown_totals
-        if len(fit.model.private) > 1:
-            fit = first_fit(fit.cells, [_private(slots)[0], *(slot for slot in slots if slot[1])])
-            fit, behaviour = _with_structure(fit, sample, search)
-    if bounds := _faked_by_drift(fit, behaviour):
-        terms = [index for name in bounds if (index := index_of(fit.model, SLOTS[name])) is not None]
-        fit = search(behaviour.private_inflation).without(fit, terms)
-        behaviour = time_behaviour(fit, sample)
+        if len(found.fit.model.private) > 1:
+            kept = [_private(slots)[0], *(slot for slot in slots if slot[1])]
+            found = find_structure(first_fit(fit.cells, kept), sample, search)
+    fit, behaviour = found.fit, found.behaviour
     returns = Returns(recordings, fit, screened.settling.unsettled if screened.settling else 0)
     behaviour = with_returns(behaviour, fit, returns).read_every(first.interval_s)
     names = {name for name, slot in SLOTS.items() if slot in unknown}
     names |= {carrier for carrier, _ in unknown if carrier in TOTALS and (carrier, False) in unknown_totals}
-    return Analysis(fit, screened, sample, behaviour, absent, totals_only, frozenset(names), bounds)
-
-
-def _faked_by_drift(fit: Fit, behaviour: TimeBehaviour) -> dict[str, float]:
-    """The correlated terms that drift in single channels explains, each with the upper bound of its D."""
-    if behaviour.private_inflation < 1.5:
-        return {}
-    inflation = behaviour.inflation * np.append(np.ones(len(fit.model.private)), shared_inflation(fit))
-    values, errors = fit.model.variances / behaviour.kept, fit.errors * np.sqrt(inflation) / behaviour.kept
-    shared = {
-        name: index for name, slot in SLOTS.items() if slot[1] and (index := index_of(fit.model, slot)) is not None
-    }
-    # A real source that itself drifts has a wide error too. But it is far above what the channels' drift could fake.
-    fakeable = 3 * errors * np.sqrt(np.minimum(1, 4 * behaviour.private_inflation / behaviour.inflation))
-    return {name: (values[i] + Z_95 * errors[i]) / 2 for name, i in shared.items() if values[i] < fakeable[i]}
+    return Analysis(
+        fit, screened, sample, behaviour, absent, totals_only, frozenset(names), found.bounds, miss=found.miss
+    )
 
 
 def _private(slots: Collection[Slot]) -> list[Slot]:
@@ -114,21 +97,3 @@ def _one_level_each(fit: Fit) -> bool:
     size = np.abs(cells.signal)
     lowest, highest = np.where(cells.usable, size, np.inf).min(axis=0), (size * cells.usable).max(axis=0)
     return bool(np.mean(lowest > 0.8 * highest) > 0.5)
-
-
-def _with_structure(fit: Fit, sample: Sample, search: Callable[[float], Search]) -> tuple[Fit, TimeBehaviour]:
-    """Drift fakes structure, and a missing shared source fakes drift in each channel. So the two take turns."""
-    weighted = search(1.0).with_profiles(fit)
-    behaviour = time_behaviour(weighted, sample)
-    if behaviour.private_inflation == 1:
-        fit = weighted
-    for _ in range(_MOST_ROUNDS):
-        assumed = behaviour.private_inflation
-        fit = search(assumed).run(fit)
-        if fit is weighted:
-            break
-        weighted = fit = refined(fit)
-        behaviour = time_behaviour(fit, sample)
-        if behaviour.private_inflation > assumed / 1.5:
-            break
-    return fit, behaviour

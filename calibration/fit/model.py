@@ -29,6 +29,11 @@ class SharedColumn:
     loadings: FloatArray | None = None
     """None: 1 in every channel."""
 
+    @property
+    def is_learnt(self) -> bool:
+        """Whether the search for structure found it."""
+        return self.kind != "all" and self.carrier != "drive"
+
     def reach(self, channels: int) -> FloatArray:
         return np.ones(channels) if self.loadings is None else self.loadings
 

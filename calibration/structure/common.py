@@ -15,7 +15,7 @@ from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn, amplitud
 from hwnoise.core.arrays import FloatArray
 
 _CLEAR = 3.0  # errors between a loading and zero
-_NEARLY_EVEN = 0.6  # squared mean over mean square; a source in half of the channels has 0.5
+_FAINT = 0.1  # a loading, over their rms
 _MOST_UNREACHED = 0.1  # of the channels in which the source would show
 
 
@@ -38,9 +38,9 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
     # The even source and a nearly even mode also span a direction that holds nothing but the errors of the loadings.
     chance = 2 * np.sqrt(inflation * cells.live.sum() / cells.dof.sum())
     for sources in [turn[:, :-1].T @ mixing] * bool(sizes[-1] ** 2 < chance) + [mixing]:
-        if (direction := _one_signed(sources, sharpness)) is None:
+        if (direction := _one_signed(sources, sharpness)) is None and sources is not mixing:
             continue
-        direction = _with_nearly_even(sources, direction, information)
+        direction = _with_rest(sources, np.eye(len(sources))[0] if direction is None else direction, information)
         loadings = direction @ sources
         if sources is mixing and np.mean(((loadings - mixing[0]) * sharpness) ** 2) < _CLEAR**2:
             break
@@ -58,11 +58,12 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
     return model
 
 
-def _with_nearly_even(sources: FloatArray, direction: FloatArray, weights: FloatArray) -> FloatArray:
+def _with_rest(sources: FloatArray, direction: FloatArray, weights: FloatArray) -> FloatArray:
     """If what `direction` leaves is of one sign but for a few channels, the direction of the channels' mean instead."""
     mean = sources @ weights
     left = (mean - direction * (direction @ mean)) @ sources
-    if (left @ weights) ** 2 > _NEARLY_EVEN * weights.sum() * (left**2 @ weights):
+    reached = left > _FAINT * np.sqrt(np.average(left**2, weights=weights))
+    if np.average(reached, weights=weights) > 1 - 2 * _MOST_UNREACHED:
         return np.asarray(mean / np.linalg.norm(mean))
     return direction
 

@@ -16,6 +16,7 @@ from hwnoise.core.arrays import FloatArray
 CARRIERS: tuple[Carrier, ...] = ("additive", "multiplicative")
 _SMALL_WORK, _DENSE_CHANNELS = 1 << 25, 512
 _SCREENING_STEPS, _SEARCH_STEPS, _SEARCH_WIDTH = 6, 3, 8
+_PRIOR_WIDTH = 2.0  # of a mode's loadings, over their rms
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,7 @@ class LoadingStep:
         self._gradient = np.zeros((channels, len(self._free)))
         self._curvature = np.zeros((channels, len(self._free), len(self._free)))
         self._moments = np.zeros((len(model.columns), len(model.columns)))
+        self._power = np.zeros((channels, len(self._free)))
         self._dof = 0.0
 
     def visit(self, inverse: Inverse, products: FloatArray) -> None:
@@ -181,6 +183,7 @@ class LoadingStep:
         self._moments += np.tensordot(dof, moments, 1)
         self._dof += dof.sum()
         amplitudes = np.stack([amplitude(cells, self._model.columns[index].carrier, rows) for index in free], axis=1)
+        self._power += np.einsum("b,bc,bmc->cm", dof, cells.usable[rows], amplitudes**2)
         weighted = amplitudes * (inverse.weight * dof[:, None])[:, None]
         unexplained = products[:, free] * shared[free, None] - moments[:, free] @ inverse.loadings
         self._gradient += np.einsum("bmc,bmc->cm", weighted, unexplained)
@@ -190,11 +193,15 @@ class LoadingStep:
         """`model` with new loadings and variances for its modes."""
         if not self._free:
             return model
-        scale = np.sqrt(np.einsum("cmm->cm", self._curvature).clip(0))
-        scale[scale == 0] = 1.0
-        curvature = self._curvature / scale[:, None] / scale[:, :, None] + 1e-9 * np.eye(len(self._free))
-        step = np.linalg.solve(curvature, (self._gradient / scale)[..., None])[..., 0] / scale
-        loadings = np.array([column.reach(len(step)) for column in model.columns])
+        loadings = np.array([column.reach(len(self._power)) for column in model.columns])
+        # A dark channel says nothing of its gain's noise. Without a prior it would get any loading, however large.
+        current, identity = loadings[self._free].T, np.eye(len(self._free))
+        usual = np.average(current**2, axis=0, weights=self._power + np.finfo(np.float64).tiny)
+        prior = 1 / (_PRIOR_WIDTH**2 * usual + np.finfo(np.float64).tiny ** 0.25)
+        curvature, gradient = self._curvature + prior * identity, self._gradient - prior * current
+        scale = np.sqrt(np.einsum("cmm->cm", curvature).clip(prior))
+        curvature = curvature / scale[:, None] / scale[:, :, None] + 1e-9 * identity
+        step = np.linalg.solve(curvature, (gradient / scale)[..., None])[..., 0] / scale
         loadings[self._free] += step.T
         columns, variances = list(model.columns), model.variances.copy()
         moments = (self._moments + self._moments.T) / (2 * self._dof)

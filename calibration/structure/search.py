@@ -1,5 +1,6 @@
 """Lets further terms in, one kind at a time, for as long as the data call for them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +15,11 @@ from hwnoise.calibration.structure.groups import as_groups
 from hwnoise.calibration.structure.modes import CARRIERS, Candidate, LoadingStep, faint_columns, find_modes
 from hwnoise.calibration.structure.neighbours import Offsets
 from hwnoise.calibration.structure.profiles import uneven_term, with_updated_profiles
+from hwnoise.calibration.timing.bends import BEND_INFLATION
 
 _MOST_COLUMNS, _MOST_LOADINGS = 136, 1 << 22
 _MOST_ROUNDS, _MOST_STEPS = 8, 25
-_FEW_CHANNELS = 32
+_FEW_CHANNELS, _MOST_PLAIN_MODES = 32, 6
 _MOST_SHARED_DRIVES, _MOST_DRIVE_LOADINGS = 32, 1 << 15
 
 
@@ -60,16 +62,64 @@ def with_drive_noise(fit: Fit, response: Response | None, simultaneous: bool) ->
 
 
 class Search:
-    """`inflation` is the factor by which drift of the private noise widens the variance of a covariance."""
+    """`inflation` is the factor by which drift of the private noise widens the variance of a covariance.
 
-    def __init__(self, grid: tuple[int, int], simultaneous: bool, inflation: float) -> None:
-        self._grid, self._simultaneous, self._inflation = grid, simultaneous, inflation
+    Under such drift the readings' `bends` are a second witness: a source that is clear in them stays.
+    """
+
+    def __init__(
+        self, grid: tuple[int, int], simultaneous: bool, inflation: float = 1.0, bends: Cells | None = None
+    ) -> None:
+        self._grid, self.simultaneous, self._inflation, self._bends = grid, simultaneous, inflation, bends
+
+    def under(self, inflation: float, bends: Cells | None = None) -> "Search":
+        return Search(self._grid, self.simultaneous, inflation, bends)
+
+    def fit_to_bends(self, model: Model) -> Fit | None:
+        if self._bends is None:
+            return None
+        search, start = self.under(BEND_INFLATION), maximize(self._bends, replace(model, stationary={}), rough=True)
+        return search.with_profiles(search._polished(self._bends, start.model))
+
+    def with_sources_of_bends(self, fit: Fit) -> Fit:
+        """The fit with the sources and the channels' own intensities that the bends show, if any."""
+        if not (of_bends := self.fit_to_bends(fit.model)):
+            return fit
+        model = self.under(BEND_INFLATION)._with_sources(of_bends).model
+        if model.columns == fit.model.columns and model.profiles.keys() == fit.model.profiles.keys():
+            return fit
+        start = maximize(fit.cells, replace(model, stationary=fit.model.stationary), rough=True)
+        return self._pruned(self._polished(fit.cells, start.model))
+
+    def plainer(self, fit: Fit, agrees: Callable[[Fit], bool]) -> Fit:
+        """The first of ever plainer models that `agrees` with the data, or else the last.
+
+        First the channels get their own intensities. Then all structure gives way to the leading modes.
+        """
+        search = self.under(1.0)
+        if agrees(trial := search.with_profiles(fit)) or not self.simultaneous:
+            return trial
+        model = fit.model
+        learnt = [index for index, column in enumerate(model.columns, len(model.private)) if column.is_learnt]
+        trial = search.with_profiles(maximize(fit.cells, replace(model.without(learnt), stationary={})))
+        for _ in range(min(_MOST_PLAIN_MODES, int(fit.cells.live.sum()) // 2)):
+            if agrees(trial) or not (modes := find_modes(trial, 1.0, 1)):
+                break
+            trial = search.with_profiles(self._polished(fit.cells, _with_modes(trial.model, modes)))
+        return search._with_common_sources(trial)
 
     def run(self, fit: Fit) -> Fit:
         """The same `fit` object if nothing is found."""
+        fit = self._with_sources(fit)
+        return self._with_common_sources(fit) if self._can_share(fit) else fit
+
+    def _can_share(self, fit: Fit) -> bool:
+        return self.simultaneous and fit.cells.live.sum() > 2
+
+    def _with_sources(self, fit: Fit) -> Fit:
         fit = self.with_profiles(fit)
         channels, start = int(fit.cells.live.sum()), fit.model
-        if not self._simultaneous or channels < 3:
+        if not self._can_share(fit):
             return fit
         for _ in range(_MOST_ROUNDS):
             grown = self._grown(fit, channels)
@@ -83,7 +133,7 @@ class Search:
         if fit.model.profiles and len(fit.model.columns) > len(start.columns):
             # Sources that were still missing made the channels look unequal.
             fit = self.with_profiles(self._polished(fit.cells, replace(fit.model, profiles={})))
-        return self._with_common_sources(fit)
+        return fit
 
     def _with_common_sources(self, fit: Fit) -> Fit:
         model = fit.model
@@ -133,6 +183,13 @@ class Search:
         model = fit.model
         offsets = Offsets(fit, self._grid, self._inflation)
         carrier, chi_square = offsets.evidence() or (None, 0.0)
+        # A slow source that is too weak to count as a mode would pass for neighbours.
+        if (
+            carrier
+            and (of_bends := self.fit_to_bends(model))
+            and not Offsets(of_bends, self._grid, BEND_INFLATION).evidence()
+        ):
+            carrier, chi_square = None, 0.0
         room = min(most_columns(channels), channels // 2 + 2) - len(model.columns)
         modes = find_modes(fit, self._inflation * self._blur(fit), room) if room > 0 else []
         cliques = find_cliques(fit, self._inflation)[:room] if room > 0 else []
@@ -192,6 +249,9 @@ class Search:
 
     def _pruned(self, fit: Fit) -> Fit:
         while faint := faint_columns(fit, self._inflation * self._blur(fit)):
+            if of_bends := self.fit_to_bends(fit.model):
+                if not (faint := sorted({*faint} & {*faint_columns(of_bends, BEND_INFLATION * self._blur(fit))})):
+                    break
             fit = self.without(fit, faint)
         return fit
 

@@ -7,14 +7,14 @@ since a random walk has most of its variance in them.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hwnoise.calibration.data.bursts import Repeats, probe_bursts
 from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.chi_square import sigmas
+from hwnoise.calibration.fit.derived import cells_of_contrasts
 from hwnoise.calibration.fit.likelihood import Fit, evaluate, non_negative_step
 from hwnoise.calibration.timing.memories import Curve
 from hwnoise.calibration.timing.stretches import covariance_of_means
@@ -115,24 +115,12 @@ class Returns:
         return _Group(row, _starts(bursts, interval_s), means, usable & cells.usable[row])
 
     def _cells(self, band: slice) -> Cells | None:
-        """The band's contrasts as bursts. Each gets one reading of zero, since a burst's mean costs it one."""
         cells, groups = self._fit.cells, [group for group in self._groups if len(group.cosines[band])]
         if not groups:
             return None
-        rows = [group.row for group in groups]
-        contrasts = [np.sqrt(self.length) * group.cosines[band] @ group.means * group.usable for group in groups]
-        arrays = {field.name: getattr(cells, field.name) for field in fields(cells)}
-        taken: dict[str, Any] = {name: array[rows] for name, array in arrays.items() if isinstance(array, np.ndarray)}
-        taken |= {
-            "mean": np.zeros((len(rows), cells.channels)),
-            "variance": np.array([np.mean(each**2, axis=0) for each in contrasts]),
-            "usable": np.array([group.usable for group in groups]),
-            "bursts": [
-                Repeats(np.pad(each, ((0, 1), (0, 0))), 0, cells.bursts[row].is_dark)
-                for each, row in zip(contrasts, rows, strict=True)
-            ],
-        }
-        return replace(cells, **taken)
+        contrasts = [np.sqrt(self.length) * group.cosines[band] @ group.means for group in groups]
+        usable = np.array([group.usable for group in groups])
+        return cells_of_contrasts(cells, [group.row for group in groups], contrasts, usable)
 
     def expected(self, memories: FloatArray) -> FloatArray:
         """The variance of a contrast (band, memory), for wanders of unit variance."""

@@ -18,6 +18,8 @@ from hwnoise.core.noise.drift import Drift, Line, Wander
 
 _LEAST_FRACTION = 1e-3
 _FEW_BURSTS = 4
+_LEVELLED_OFF, _LEVELLED_OFF_BETWEEN = 12, 30  # memories in a burst, and in a recording, of which few points are seen
+_NOTABLE_SHARE, _MATCHING_STEPS = 0.15, 6
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
         terms = list(sums.attribute(excess, errors, steady > 0))
         for term, curve in scales.curves(terms).items() if terms else ():
             if (memories := fit_memories(curve, longest)) and memories.sizes.size:
-                drifts[term], kept[term] = _within(memories, steady[term], lines.get(term, []), sample.whole)
+                memories = _with_scatter(memories, steady[term], sample.whole)
+                drifts[term], kept[term] = _within(memories, lines.get(term, []), sample.whole)
     drifts = dict(sorted(drifts.items()))
     inflation, private_inflation = _inflation(fit, sums, sample.whole, drifts, kept)
     return TimeBehaviour(drifts, kept, inflation, private_inflation, sample.whole.duration, scales=scales)
@@ -136,17 +139,39 @@ def _drift(found: Memories, had: FloatArray, total: float, lines: list[Line], ho
     return Drift(wanders=wanders, lines=lines, holds_readings=holds)
 
 
-def _within(found: Memories, scatter: float, lines: list[Line], stretches: Stretches) -> tuple[Drift, float]:
-    """The drift, and the share of its variance that the `scatter` within a burst keeps."""
+def _with_scatter(found: Memories, scatter: float, stretches: Stretches) -> Memories:
+    """The wanders, with the variance that the bursts had, but with their steps as they were measured.
+
+    Most of a slow drift lies beyond the longest scale, and shows only in the `scatter`. Any more of it is a trend.
+    """
+
+    def shown(wanders: Memories) -> FloatArray:
+        return wanders.sizes * (1 - wanders.each(stretches.mean_correlation))
+
+    missing = scatter - found.white - shown(found).sum()
+    if found.memories.max() < stretches.duration / _LEVELLED_OFF or abs(missing) < _NOTABLE_SHARE * scatter:
+        return found
+    if missing > 0 and not found.smooth.any():
+        trend = {"sizes": 1e-6 * missing, "memories": 2 * stretches.duration / 3, "smooth": True}
+        found = replace(found, **{name: np.append(getattr(found, name), value) for name, value in trend.items()})
+    slowest = int(np.argmax(found.smooth if found.smooth.any() else found.memories))
+    wanted = max(shown(found)[slowest] + missing, shown(found)[slowest] / 10)
+    for _ in range(_MATCHING_STEPS):
+        factors = np.where(np.arange(len(found.sizes)) == slowest, wanted / shown(found)[slowest], 1.0)
+        found = replace(
+            found, sizes=found.sizes * factors, memories=found.memories * np.where(found.smooth, 1, factors)
+        )
+    return found
+
+
+def _within(found: Memories, lines: list[Line], stretches: Stretches) -> tuple[Drift, float]:
+    """The drift, and the share of its variance that the scatter within a burst keeps."""
     repeats, bursts = stretches.length * stretches.count, len(stretches.rows)
     hidden = (found.each(stretches.mean_correlation) * repeats - 1) / (repeats - 1)
-    if found.smooth.any():  # most of a trend lies beyond the longest scale, and shows only in the scatter
-        missing = (scatter - found.white - found.sizes @ (1 - hidden)) / (1 - hidden[found.smooth])
-        found = replace(found, sizes=np.maximum(found.sizes + found.smooth * missing, found.sizes / 4))
     # The means of a few bursts scatter less about their own mean, and that of one burst not at all.
     had = 1 - hidden / bursts
     total = found.white + found.sizes @ had
-    drift = _drift(found, had, total, lines, stretches.duration, stretches.duration / 12)
+    drift = _drift(found, had, total, lines, stretches.duration, stretches.duration / _LEVELLED_OFF)
     return drift, 1 - (1 - sum(line.fraction for line in lines)) * found.sizes @ hidden * (1 - 1 / bursts) / total
 
 
@@ -189,7 +214,7 @@ def with_returns(behaviour: TimeBehaviour, fit: Fit, returns: Returns) -> TimeBe
             line.replace(fraction=line.fraction * variances[term] / total) for line in drifts.get(term, Drift()).lines
         ]
         rest = total * max(1 - sum(line.fraction for line in lines), _LEAST_FRACTION)
-        drift = _drift(found, had, rest, lines, duration, duration / 30)
+        drift = _drift(found, had, rest, lines, duration, duration / _LEVELLED_OFF_BETWEEN)
         if drift.wanders:
             error = np.linalg.norm(returns.shares * (curve.values + curve.floors) * np.sqrt(2 / curve.dof)) / length
             drifts[term], kept[term], between[term] = drift, 1.0, Between(hidden, float(error))
