@@ -17,6 +17,7 @@ from hwnoise.drivers.matrix_bench import MatrixBench
 from hwnoise.drivers.parts import Burst, Detector, Source
 from hwnoise.drivers.regions import find_regions
 from hwnoise.drivers.registry import find_driver
+from hwnoise.drivers.waveforms import WaveformBench, WaveformDetector, WaveformSource
 from hwnoise.drivers.wired import Channels, Scpi, ScpiOutputs, Wired
 
 __all__ = [
@@ -50,6 +51,9 @@ __all__ = [
     "SerialSource",
     "Source",
     "ThorlabsPM100",
+    "WaveformBench",
+    "WaveformDetector",
+    "WaveformSource",
     "Wired",
     "find_driver",
     "find_regions",

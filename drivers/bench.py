@@ -180,11 +180,15 @@ class Bench:
         for detector in self.detectors:
             detector.prepare()
         self._keep_snapshot()
-        if first_time and self.before_start:
-            self.before_start(self.snapshot())
+        if first_time:
+            self._ask_before_start()
         self._apply({output: output.rest for output in self.layout.outputs})
         self._settle(self.layout.outputs)
         self._faulted = False
+
+    def _ask_before_start(self) -> None:
+        if self.before_start:
+            self.before_start(self.snapshot())
 
     def _described(self) -> Snapshot:
         instruments = [part.describe() for part in self._parts]

@@ -49,6 +49,9 @@ class Functions(Part):
     def unit(self) -> str | None:
         return self.units
 
+    def named(self, role: str, function: Callable[..., Any]) -> str:
+        return self.name or f"the {role} {getattr(function, '__name__', 'function')}"
+
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         try:
             return function(*arguments)
@@ -84,7 +87,7 @@ class FunctionSource(Functions, Source):
 
     @property
     def label(self) -> str:
-        return self.name or f"the source {getattr(self.write, '__name__', 'function')}"
+        return self.named("source", self.write)
 
     @property
     def reads_back(self) -> bool:
@@ -144,7 +147,7 @@ class FunctionDetector(Functions, Detector):
 
     @property
     def label(self) -> str:
-        return self.name or f"the detector {getattr(self.read, '__name__', 'function')}"
+        return self.named("detector", self.read)
 
     @property
     def reads_at_once(self) -> bool:

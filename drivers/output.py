@@ -46,6 +46,10 @@ class Output:
         # The clip only undoes rounding: drives were checked to lie in 0..1.
         return np.clip(self.low + drive * span, self.low, self.high)
 
+    def rounded(self, drive: FloatArray) -> FloatArray:
+        """The drive that is really applied."""
+        return (self.levels_of(drive) - self.low) / (self.high - self.low)
+
     def take_over(self, target: FloatArray, *, stay_off: BoolArray | None = None) -> None:
         """From whatever state the instrument is in, to `target` with the outputs on."""
         source = self.source

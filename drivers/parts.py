@@ -296,6 +296,8 @@ class Detector(Part):
 class Recorder(Detector):
     """A detector that can capture a waveform."""
 
+    least_samples_per_slot: ClassVar[float] = 1.0
+
     def for_waveform(self, slot_s: float | None, slots: int, period_slots: float) -> Self:
         """A copy whose records hold a whole waveform. What the user has set is kept."""
         return self

@@ -19,6 +19,8 @@ _TRIGGER_V_PER_DIVISION = 1.0  # shows a logic pulse
 
 
 class Digitizer(Scpi, Recorder):
+    least_samples_per_slot = 2.0  # with fewer, a slot may hold no sample that is clear of its edges
+
     trigger: Annotated[Literal["external", "generator"] | Annotated[StrictInt, Field(ge=1, le=4)] | None, ANY_CASE] = (
         None
     )

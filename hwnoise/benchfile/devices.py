@@ -6,10 +6,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, Strict
 
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
+from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.plan import Plan
-from hwnoise.core.settings import Positive, Settings
-from hwnoise.drivers import Bench, Detector, Source, find_driver
+from hwnoise.core.settings import NonNegative, Positive, Settings
+from hwnoise.drivers import Bench, Detector, Source, WaveformBench, find_driver
+from hwnoise.drivers.waveforms.bench import Slots
 from hwnoise.io.atomic import PathLike, checked_path
 from hwnoise.io.toml_files import Document
 
@@ -24,6 +26,7 @@ class _Sections(Settings):
     detector: _Tables = Field(default_factory=list)
     weights: _Tables = Field(default_factory=list)
     signed_weights: StrictBool = False
+    waveform: Table | None = None
     emulator: Table | None = None
     plan: Table | None = None
     virtual: StrictBool = False
@@ -38,6 +41,9 @@ class _EmulatorTable(Settings):
     units: str | None = None
     grid: tuple[PositiveInt, ...] | None = None
     noise: Table | None = None
+    matrix: Table | None = None
+    delay_s: NonNegative = 0.0
+    tail_s: NonNegative = 0.0
 
 
 class BenchFile:
@@ -53,6 +59,10 @@ class BenchFile:
             self.emulator = _EmulatorTable(**(self.sections.emulator or {}))
         with self.document.blaming("emulator.noise"):
             self.noise = None if self.emulator.noise is None else NoiseModel(**self.emulator.noise)
+        with self.document.blaming("emulator.matrix"):
+            if self.emulator.matrix is not None and (self.sections.source or self.noise is not None):
+                raise InputError("it stands alone: give the outputs' noise as [emulator.matrix.output], and no sources")
+            self.matrix = None if self.emulator.matrix is None else MatrixModel(**self.emulator.matrix)
 
     def device(self) -> Device:
         if self.sections.source or self.sections.detector or self.sections.weights:
@@ -66,12 +76,14 @@ class BenchFile:
 
         table = self.emulator
         with self.document.blaming():
+            if self.sections.waveform is not None:
+                raise InputError("[waveform] needs instruments: add [[source]] and [[detector]], and serve their twins")
             if self.sections.one_at_a_time:
                 raise InputError("one_at_a_time needs instruments: an emulator reads all its channels at once")
         with self.document.blaming("emulator"):
             return Emulator(
                 table.channels,
-                self.noise,
+                self.matrix or self.noise,
                 rng=table.seed,
                 interval_s=table.interval_s,
                 units=table.units,
@@ -87,6 +99,9 @@ class BenchFile:
             for name, parts in (("source", sources), ("detector", detectors)):
                 if not parts:
                     raise InputError(f"a bench needs at least one [[{name}]]")
+        if self.sections.waveform is not None:
+            return self._waveform_bench(sources, detectors, self.sections.waveform)
+        with self.document.blaming():
             return Bench(
                 sources,
                 detectors,
@@ -97,6 +112,13 @@ class BenchFile:
                 grid=self.sections.grid,
                 virtual=self.sections.virtual,
             )
+
+    def _waveform_bench(self, sources: list[Source], detectors: list[Detector], table: Table) -> Bench:
+        with self.document.blaming("waveform"):
+            if unused := {"weights", "signed_weights", "one_at_a_time", "grid"} & self.sections.model_fields_set:
+                raise InputError(f"a waveform's channels are its slots, so the file cannot have {min(unused)}")
+            timing = Slots(**table)
+            return WaveformBench(sources, detectors, **dict(timing), plan=self.plan, virtual=self.sections.virtual)
 
     def _parts(self, name: str, tables: list[Table], role: type[_P]) -> list[_P]:
         parts = []

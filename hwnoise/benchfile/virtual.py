@@ -36,7 +36,8 @@ class VirtualBench:
         self.terminals: dict[str, str] = {}
         """The pseudo-terminal of each twin on a serial line, by its address in the bench file. None on Windows."""
         with self._file.document.blaming():
-            self.lab = VirtualLab(map(self._spec, self.parts), self._file.noise, self._file.emulator.seed)
+            physics, specs = self._file.emulator, map(self._spec, self.parts)
+            self.lab = VirtualLab(specs, self._file.noise, physics.seed, delay_s=physics.delay_s, tail_s=physics.tail_s)
 
     def __enter__(self) -> Self:
         self.lab.__enter__()

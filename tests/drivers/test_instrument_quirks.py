@@ -3,7 +3,7 @@
 import _thread
 import socket
 import threading
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pytest
@@ -86,7 +86,7 @@ class SlowBus:
         self.pending = b""
 
     def ignore_warning(self, code):
-        return suppress()
+        return nullcontext()
 
     def close(self):
         self.closed.set()
