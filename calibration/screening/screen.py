@@ -19,7 +19,7 @@ from hwnoise.calibration.screening.spikes import Hits, find_spikes, spikes_probl
 from hwnoise.calibration.screening.survey import Survey, survey
 from hwnoise.calibration.shapes.balanced import balanced_problem, with_balance
 from hwnoise.calibration.shapes.compression import with_compression
-from hwnoise.calibration.shapes.photons import find_counting, fourth_cumulant
+from hwnoise.calibration.shapes.photons import are_sparse, find_counting, fourth_cumulant
 from hwnoise.calibration.shapes.spike_terms import spike_terms
 from hwnoise.calibration.shapes.telegraph import find_telegraph
 from hwnoise.core.arrays import BoolArray, FloatArray
@@ -86,10 +86,9 @@ def screen(
     if not (fit.cells.is_dark.any() or look.counts) and (shifted := above_dimmest(fit, slots)):
         fit, dark = shifted
     fit, moments = _redrawn(fit, look.moments, dark)
-    counting = find_counting(fit, whole_counts=look.counts)
-    if counting and not look.counts:
-        cells = _measured_again(replace(fit.cells, few_photons=True), moments, dark)
-        fit = first_fit(replace(cells, fourth_cumulant=fourth_cumulant(fit, counting)), slots, rough=True)
+    fit, counting = (
+        _with_photons(fit, slots, moments, dark) if not look.counts else (fit, find_counting(fit, whole_counts=True))
+    )
 
     between, probe_hits = screened_probes(probes, look, settling, dark) if probes else (None, [])
 
@@ -173,6 +172,21 @@ def _redrawn(fit: Fit, moments: Moments, dark: FloatArray) -> tuple[Fit, Moments
         moments = moments_of(bursts)
         fit = maximize(_measured_again(replace(fit.cells, bursts=bursts), moments, dark), fit.model, rough=True)
     return fit, moments
+
+
+def _with_photons(fit: Fit, slots: Collection[Slot], moments: Moments, dark: FloatArray) -> tuple[Fit, Counting | None]:
+    """For photons that each get a gain of their own, so that the readings are not whole counts."""
+
+    def few() -> Cells:
+        return _measured_again(replace(fit.cells, few_photons=True), moments, dark)
+
+    trial = fit
+    if ("shot", False) in slots and are_sparse(fit.cells):
+        # A few large photons raise a cell's variance more than its mean, which a first fit takes for a noisy gain.
+        trial = first_fit(few(), [slot for slot in slots if slot[0] != "multiplicative"], rough=True)
+    if not (counting := find_counting(trial, whole_counts=False)):
+        return fit, None
+    return first_fit(replace(few(), fourth_cumulant=fourth_cumulant(trial, counting)), slots, rough=True), counting
 
 
 def _with_response(

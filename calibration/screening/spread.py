@@ -6,7 +6,7 @@ import numpy as np
 
 from hwnoise.calibration.data.cells import Cells, Moments
 from hwnoise.calibration.fit.start import variance_curve
-from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+from hwnoise.core.arrays import FloatArray, IntArray
 
 LEAST_FOR_OWN = 5  # repeats: of fewer, no majority says what the cell's own spread is
 _SAMPLED_READINGS = 1 << 16
@@ -86,7 +86,7 @@ class Peers:
 
 def peers_of(cells: Cells, moments: Moments, step: FloatArray) -> Peers:
     channels = cells.some_channels(_SAMPLED_READINGS)
-    usable, signal, plain = (array[:, channels] for array in (cells.usable, cells.signal, cells.variance))
+    usable, signal = cells.usable[:, channels], cells.signal[:, channels]
     centre, variance = np.zeros((2, *usable.shape))
     for row, burst in enumerate(cells.bursts):
         if usable[row].any():
@@ -101,22 +101,35 @@ def peers_of(cells: Cells, moments: Moments, step: FloatArray) -> Peers:
     expected = np.tensordot(curve, _powers(size), 1)
     ratio = variance / np.where(expected > 0, expected, np.inf)
     factor = np.array([np.median(row[kept]) if kept.any() else 1.0 for row, kept in zip(ratio, usable, strict=True)])
-    photon = _photon(np.abs(signal), plain * _over_median(cells.dof)[:, None], usable, cells.is_dark[:, None])
+    photon = _photon(cells, channels)
     if channels.size >= _LEAST_PEERS:
         ratio /= np.where(factor > 0, factor, 1.0)[:, None]
     return Peers(curve, np.maximum(factor, 1.0), _peer_dof(ratio[usable], dof[usable]), photon)
 
 
-def _photon(size: FloatArray, variance: FloatArray, usable: BoolArray, is_dark: BoolArray) -> float:
-    """The shot term from whole variances. Where photons are sparse they are the far readings, and the bulk has none."""
-    lit, dark = usable & (size > 0), usable & is_dark
+def light_variance(cells: Cells, channels: IntArray) -> tuple[float, float]:
+    """The median lit cell's signal and the variance that the light adds there; or zeros, if that is under the dark's.
+
+    Spikes come in the dark too, so they cannot double the variance in most lit cells as photons do.
+    """
+    usable, size = cells.usable[:, channels], np.abs(cells.signal[:, channels])
+    variance = cells.variance[:, channels] * _over_median(cells.dof)[:, None]
+    lit, dark = usable & (size > 0), usable & cells.is_dark[:, None]
+    if not lit.any():
+        return 0.0, 0.0
     floor = variance[dark].mean() if dark.any() else np.quantile(variance[usable], 0.1)
-    # Spikes come in the dark too, so they cannot double the variance in most lit cells as photons do.
-    if not lit.any() or (typical := np.median(variance[lit])) <= 2 * floor:
-        return 0.0
-    if (slope := (typical - floor) / np.median(size[lit])) > np.median(size[lit]):  # too much for a noisy gain
-        return float(slope)
-    return float(_median_curve(size[lit | dark], variance[lit | dark])[1])
+    added = float(np.median(variance[lit]) - floor)
+    return (float(np.median(size[lit])), added) if added > floor else (0.0, 0.0)
+
+
+def _photon(cells: Cells, channels: IntArray) -> float:
+    """The shot term from whole variances. Where photons are sparse they are the far readings, and the bulk has none."""
+    size, added = light_variance(cells, channels)
+    if added > size**2:  # too much for a noisy gain
+        return added / size
+    signal, variance = cells.signal[:, channels], cells.variance[:, channels] * _over_median(cells.dof)[:, None]
+    known = cells.usable[:, channels] & ((signal != 0) | cells.is_dark[:, None])
+    return float(_median_curve(np.abs(signal[known]), variance[known])[1]) if added else 0.0
 
 
 def _peer_dof(ratio: FloatArray, dof: FloatArray) -> float:

@@ -6,16 +6,24 @@ With shot = F q, that is κ₃ = (2 - 1/F) shot² x.
 
 import numpy as np
 
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.signal_error import private_curve
+from hwnoise.calibration.screening.spread import light_variance
 from hwnoise.core.noise.detector import Counting
 
 _NOTABLE_SKEW = 0.05  # that of 400 photons. With less, no tail within 3 σ is off by over a quarter.
-_CLEAR = 4.0  # standard errors
+_CLEAR, _CLEAR_IF_SPARSE = 4.0, 2.0  # standard errors. Little else makes noise larger than its signal.
 _LEAST_RATIO = 0.5  # of the skew that Poisson counts would have
 _MOST_EXCESS = 4.0  # the third cumulant hardly grows beyond it
 _LEAST_DARK_SHARE = 0.25  # a few dark counts give their share only roughly
 _SAMPLED_READINGS = 1 << 18
+
+
+def are_sparse(cells: Cells) -> bool:
+    """Whether the light's noise exceeds its signal, as with under a photon a reading. No noisy gain does that."""
+    size, added = light_variance(cells, cells.some_channels(_SAMPLED_READINGS))
+    return added > size**2
 
 
 def find_counting(fit: Fit, *, whole_counts: bool) -> Counting | None:
@@ -45,7 +53,7 @@ def find_counting(fit: Fit, *, whole_counts: bool) -> Counting | None:
     in_dark, rise, _ = found = solve @ observed
     error = np.linalg.norm(solve[1] * (observed - design @ found))
     ratio = rise / x.max() / shot**2
-    if rise < _CLEAR * error or ratio < _LEAST_RATIO:
+    if rise < (_CLEAR_IF_SPARSE if cells.few_photons else _CLEAR) * error or ratio < _LEAST_RATIO:
         return None
     ratio = float(np.clip(ratio, 1, 2 - 1 / _MOST_EXCESS))
     dark_share = float(np.clip(in_dark / (ratio * shot * additive), 0, 1)) if additive else 0.0
