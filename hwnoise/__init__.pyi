@@ -56,6 +56,9 @@ from .core.version import __version__ as __version__
 from .drivers import Bench as Bench
 from .drivers import FunctionDetector as FunctionDetector
 from .drivers import FunctionSource as FunctionSource
+from .drivers import WaveformBench as WaveformBench
+from .drivers import WaveformDetector as WaveformDetector
+from .drivers import WaveformSource as WaveformSource
 from .drivers import find_regions as find_regions
 from .emulator import Emulator as Emulator
 from .emulator import Replay as Replay

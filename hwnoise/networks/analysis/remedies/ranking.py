@@ -44,9 +44,9 @@ class Tried:
     channels: int
     """The values that go through the device for one sample."""
     shots: int
-    """The device's shots for one sample."""
+    """The device's readings for one sample."""
     cost: float
-    """Shots, over those without the remedy. For a model with no channel count, channels times shots."""
+    """Readings, over those without the remedy. For a model with no channel count, channels times readings."""
     recommended: bool
 
     @property
@@ -85,7 +85,7 @@ class Ranking(Tabulated):
             ]
 
         known = self.clean_accuracy is not None
-        header = ["Remedy", "Rms error", "Gain", *["Accuracy"] * known, "Channels", "Shots", "Merit", "Advised"]
+        header = ["Remedy", "Rms error", "Gain", *["Accuracy"] * known, "Channels", "Readings", "Merit", "Advised"]
         rows = [row("", self.baseline), *(row(f"#{rank}: ", tried) for rank, tried in enumerate(self.remedies, 1))]
         clean = f" Without noise the accuracy there is {self.clean_accuracy:.2%}." if known else ""
         return [Grid(f"Remedies by merit (gain / √cost), on {self.samples:,} held-out samples.{clean}", header, rows)]
