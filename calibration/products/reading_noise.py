@@ -80,12 +80,12 @@ def _clear_of_floor(writes: Writes, inputs: FloatArray, deviations: FloatArray |
 def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Load, BoolArray]:
     """The residuals of a fit to the vectors of 0 and 1, what they grow with, and which of them count.
 
-    Only sums of several weights fall evenly between the ADC's steps, so vectors with fewer take no part. A residual
-    is a mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
+    Only sums of several random weights fall evenly between the ADC's steps, so no others take part. A residual is a
+    mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
     """
     recording, residuals, loads, kept = writes.recording, [], [], []
     summed = (recording.roles <= Role.SECOND_HALF) & (recording.inputs.sum(axis=1) >= min(3, recording.drives // 2))
-    for write in range(min(recording.writes, _MOST_WRITES)):
+    for write in range(recording.levels, recording.writes)[:_MOST_WRITES]:
         rows = summed & writes.usable[write] & recording.inputs.any(axis=1)
         columns = np.column_stack([np.ones(rows.sum()), recording.inputs[rows]])
         mix = np.eye(len(columns)) - columns @ np.linalg.pinv(columns.T @ columns, hermitian=True) @ columns.T

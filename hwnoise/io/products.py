@@ -108,6 +108,19 @@ def read_table(source: PathLike, **options: Any) -> tuple[NDArray[Any], tuple[st
     return table, tuple(f"{path.name}: {note}" for note in notes)
 
 
+def read_conductances(path: PathLike, times: str | None) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Conductances (cell, time) and their times. Those are `times`, as "0,1,10", or an `.npz` file's `times_s`."""
+    arrays = read_npz(path) if Path(path).suffix.lower() == ".npz" else {}
+    if times is None and "times_s" not in arrays:
+        raise InputError(f"{path} has no array times_s: give the time of each column, as in --times 0,1,10")
+    try:
+        seconds = arrays["times_s"] if times is None else np.array(times.split(","), np.float64)
+    except ValueError:
+        raise InputError(f"--times takes seconds, as in 0,1,10, not {times!r:.60}") from None
+    tables = [array for array in arrays.values() if array.ndim == 2]
+    return tables[0] if len(tables) == 1 else read_table(path)[0], seconds
+
+
 def write_products(products: Products, path: PathLike) -> None:
     if checked_path(path).suffix.lower() != ".npz":
         raise FileError(f"products are saved as .npz: name the file {Path(path).with_suffix('.npz')}")

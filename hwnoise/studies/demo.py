@@ -1,4 +1,4 @@
-"""The whole path on the emulator: acquire, calibrate, train, predict, report."""
+"""The whole path on the emulator: acquire, calibrate, train, predict, report. And a real optical product."""
 
 import logging
 from pathlib import Path
@@ -12,6 +12,9 @@ from hwnoise.io.mnist import mnist_sample
 from hwnoise.networks import Analog, Flatten, Network, Sigmoid, train
 from hwnoise.networks.layers.random_weights import random_dense
 from hwnoise.report.calibration import write_report
+from hwnoise.report.page import PageTable, Section, write_page
+from hwnoise.report.products import product_sections
+from hwnoise.studies.optical_encoder import CREDIT, EncoderResult, optical_encoder
 
 TRUTH = NoiseModel(
     additive_uncorrelated=2e-3,
@@ -42,3 +45,19 @@ def run_demo(folder: Path, seed: int) -> Calibration:
         cal, folder / "report.html", network=net, inputs=mnist.test_images, labels=mnist.test_labels, truth=TRUTH
     )
     return cal
+
+
+def run_optical_demo(folder: Path, seed: int) -> EncoderResult:
+    """Writes `optical-product.html` and `optical-product.json`."""
+    _log.info("Calibrating a real optical product from its measured data.")
+    result = optical_encoder(rng=seed)
+    result.calibration.save(folder / "optical-product.json")
+    about = (
+        "Light does a product of 36 inputs and 4 outputs, and a digital layer turns those into one of 10 classes. "
+        "The calibration has 3,000 products, each read once, and predicts the decisions on other images."
+    )
+    opening = Section("Predicted beside measured", [about, *(PageTable(*each) for each in result.tables()), CREDIT])
+    write_page(
+        folder / "optical-product.html", "A real optical product", [opening, *product_sections(result.calibration)]
+    )
+    return result

@@ -16,11 +16,17 @@ def command(
     seed: Annotated[int, typer.Option(min=0, help="Fixes the noise and the weights.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Calibrate an emulator, train a small network, and report what the noise does to it."""
-    from hwnoise.studies.demo import run_demo
+    """Calibrate an emulator and a real optical product, and report what their noise does to a network."""
+    from hwnoise.studies.demo import run_demo, run_optical_demo
 
-    cal = run_demo(out, seed)
+    cal, optical = run_demo(out, seed), run_optical_demo(out, seed)
+    report, optical_report = out / "report.html", out / "optical-product.html"
     if as_json:
-        print_json({"report": str(out / "report.html"), **summary(cal)})
+        figures = {
+            name: dict(zip(("predicted", "measured"), shares, strict=True))
+            for name, shares in (("accuracy", optical.accuracy), ("flipped", optical.flipped))
+        }
+        product = {"report": str(optical_report), **figures, "estimates": summary(optical.calibration)["estimates"]}
+        print_json({"report": str(report), **summary(cal), "optical_product": product})
     else:
-        typer.echo(f"{cal}\nOpen {out / 'report.html'} in a browser.")
+        typer.echo(f"{cal}\n\n{optical}\n\nOpen {report} and {optical_report} in a browser.")
