@@ -194,9 +194,12 @@ def _with_response(
 ) -> tuple[Fit, Response | None]:
     if (saturated & fit.cells.usable).any():
         fit = maximize(saturation.without_saturated(fit.cells, saturated), fit.model, rough=True)
-    # A cell whose noise is under a step still has a mean.
-    with_means = replace(fit.cells, usable=fit.cells.usable | (look.unresolved & ~saturated))
-    response = respond(replace(fit, cells=with_means) if look.unresolved.any() else fit)
+    cells = fit.cells
+    if look.unresolved.any():  # a cell whose noise is under a step still has a mean
+        cells = replace(cells, usable=cells.usable | (look.unresolved & ~saturated))
+    if cells.few_photons:  # weighted by their own means, the cells that caught fewest would pull the response down
+        cells = replace(cells, counted=np.broadcast_to(cells.light(slice(None)).mean(axis=0), cells.mean.shape))
+    response = respond(fit if cells is fit.cells else replace(fit, cells=cells))
     if response is None:
         return fit, None
     return replace(fit, cells=response.added_to(fit.cells)), response
