@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hwnoise.core.arrays import FloatArray, whole_number
 from hwnoise.core.device import Snapshot, checked_drive
-from hwnoise.core.errors import DeviceError
+from hwnoise.core.errors import DeviceError, InputError
 from hwnoise.core.plan import Plan
 from hwnoise.core.recording import Recording
 
@@ -32,6 +32,8 @@ class Replay:
     """
 
     def __init__(self, recording: Recording) -> None:
+        if not isinstance(recording, Recording):
+            raise InputError(f"Replay takes a Recording, not {type(recording).__name__}: use hn.read_recording(path)")
         self._recording = recording
         drive = np.linspace(0, 1, recording.patterns)[:, None] if recording.drive is None else recording.drive
         self._drive: FloatArray = drive

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from hwnoise.calibration.measuring.goals import Goal
 from hwnoise.calibration.measuring.plans import complete_plan, probes_of
-from hwnoise.core.device import Device, Planned
-from hwnoise.core.errors import InputError
+from hwnoise.core.device import Device, Planned, require_device
 from hwnoise.core.plan import Plan
 from hwnoise.core.probes import ProbePlan
 from hwnoise.core.recording import Recording
-from hwnoise.io.atomic import PathLike
+from hwnoise.io.atomic import PathLike, sole_writer
 from hwnoise.io.importing.recordings import reading_errors
 from hwnoise.io.native.netcdf import finished_part, read_planned
 from hwnoise.io.recorder import record
@@ -39,10 +38,7 @@ def acquire(
     With `precision` (0.05 is ±5% at 95% confidence) or `time_budget_s`, the patterns are measured over and over until
     the first of the two is reached. How long that will take is logged after the first pass.
     """
-    if not hasattr(device, "measure"):
-        raise InputError(
-            f"acquire takes a device, not {type(device).__name__}: use hn.open_device(path) for a bench file"
-        )
+    require_device(device)
     started = time.monotonic()
     goal = Goal(precision=precision, time_budget_s=time_budget_s)
     given = {"patterns": patterns, "repeats": repeats, "dark_repeats": dark_repeats}
@@ -53,24 +49,25 @@ def acquire(
     plan = goal.fitted(plan, device)
     assert plan.patterns is not None
     one_pass, passes, probes = plan.patterns, 1, probes_of(plan)
-    if resume and out is not None and Path(out).exists():
-        passes, probes = _as_planned(out, len(one_pass))
-    measure = functools.partial(
-        record,
-        device,
-        repeats=plan.repeats,
-        dark_repeats=plan.dark_repeats or 0,
-        probes=probes,
-        out=out,
-        progress=progress,
-    )
-    recording = measure(np.tile(one_pass, (passes, 1)), resume=resume, overwrite=overwrite)
-    pass_s = goal.pass_duration_s(plan, device, (time.monotonic() - started) / passes)
-    seen: dict[str, tuple[int, float]] = {}
-    while more := goal.more_passes(recording, passes, pass_s, time.monotonic() - started, seen):
-        passes += more
-        recording = measure(np.tile(one_pass, (passes, 1)), extends=recording, overwrite=True)
-    return recording
+    with sole_writer(out):
+        if resume and out is not None and Path(out).exists():
+            passes, probes = _as_planned(out, len(one_pass))
+        measure = functools.partial(
+            record,
+            device,
+            repeats=plan.repeats,
+            dark_repeats=plan.dark_repeats or 0,
+            probes=probes,
+            out=out,
+            progress=progress,
+        )
+        recording = measure(np.tile(one_pass, (passes, 1)), resume=resume, overwrite=overwrite)
+        pass_s = goal.pass_duration_s(plan, device, (time.monotonic() - started) / passes)
+        seen: dict[str, tuple[int, float]] = {}
+        while more := goal.more_passes(recording, passes, pass_s, time.monotonic() - started, seen):
+            passes += more
+            recording = measure(np.tile(one_pass, (passes, 1)), extends=recording, overwrite=True)
+        return recording
 
 
 def _as_planned(out: PathLike, patterns: int) -> tuple[int, ProbePlan | None]:

@@ -1,50 +1,74 @@
-"""Each channel's curve from drive to signal: the simplest that the data allow."""
+"""The whole way from drive to signal, as the steps of a `NoiseModel`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hwnoise.calibration.data.cells import Cells, shrunk
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit
-from hwnoise.calibration.response.crosstalk import find_crosstalk
-from hwnoise.calibration.response.feeds import find_feeds
-from hwnoise.calibration.response.polynomials import Polynomials, polynomial_basis
+from hwnoise.calibration.response.feeds import declared_feeds, find_feeds, is_matrix
+from hwnoise.calibration.response.functions import UserFunction
+from hwnoise.calibration.response.observations import Observations, observations_of
+from hwnoise.calibration.response.reach import with_reach
+from hwnoise.calibration.response.search import Path, Scope, find_path, first_path, with_function
+from hwnoise.calibration.response.shapes import Shape, line
+from hwnoise.calibration.response.slow_gain import without_slow_gain
 from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.errors import InputError
+from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Linear, Table
+from hwnoise.core.noise.signal_path import MixDrives, Respond, RoundDrive
+from hwnoise.core.recording import Recording
 
-_USUAL_TERMS, _MOST_TERMS = 10, 32
-_TERM_COST = 10.0  # in χ²: what a further term must gain
-_SAMPLED_CHANNELS, _BLOCK_CHANNELS = 256, 1 << 14
-_COMMON_POINTS, _OWN_POINTS = 65, 33
+_ALL_AT_ONCE, _WINDOW = 1024, 256  # channels: of more, a window decides on the steps
+_TABLE_POINTS = (33, 65, 129, 257, 513, 1025)
+_TABLE_ERROR, _MOST_TABLE_VALUES = 3e-4, 1 << 22
+_NEGLIGIBLE_ROUNDING = 0.01  # of the noise variance: holding it would only slow every simulation down
+_FUNCTION_FITS = 2.0  # times the squared held-out error of a free curve
 
 
 @dataclass(frozen=True)
 class Response:
     path: NoiseModel
-    """Only its feeds, response, gain, crosstalk and span are set."""
+    """Only the steps from drive to signal, and the spans, are set."""
+    seen: Observations
+    predicted: FloatArray
+    """Each row of `seen`, by the fit to all other patterns."""
     miss: float
     """How far the curves are off the measured means beyond their noise: the rms, over the largest signal."""
+    matrix_device: bool = False
+    parameters: dict[str, tuple[Estimate, ...]] | None = None
+    """Of the user's function. Empty if it does not fit, and None without one."""
 
     @property
     def fields(self) -> dict[str, Any]:
         """The keywords of `NoiseModel` that it found."""
-        return {
-            name: getattr(self.path, name) for name in ("feeds", "idle_drives", "response", "gain", "crosstalk", "span")
-        }
+        return dict(self.path.__repr_args__())
 
     def drive_of(self, cells: Cells) -> FloatArray:
-        """Each channel's drive in each lit burst."""
+        """What each channel's curve is a function of, in each lit burst."""
+        drive = self._fed(cells)
+        for step in self.path.path.to_signal:
+            if isinstance(step, Respond):
+                break
+            drive = step(drive)
+        return drive
+
+    def _fed(self, cells: Cells) -> FloatArray:
         drive = np.array([burst.drive for burst in cells.bursts if not burst.is_dark], np.float64)
         return drive if self.path.feeds is None else drive[:, self.path.feeds]
 
     def added_to(self, cells: Cells) -> Cells:
         """The cells with what drive noise goes through: the slope, and the crosstalk."""
-        slope = np.zeros_like(cells.signal)
-        for row, drive in zip(np.flatnonzero(~cells.is_dark), self.drive_of(cells), strict=True):
-            slope[row] = self.path.response.slope(drive) * (1.0 if self.path.gain is None else self.path.gain)
-        if (leaks := self.path.crosstalk) is None:
+        path, slope, lit = self.path, np.zeros_like(cells.signal), np.flatnonzero(~cells.is_dark)
+        for row, drive in zip(lit, self.drive_of(cells), strict=True):
+            slope[row] = path.response.slope(drive) * (1.0 if path.gain is None else path.gain)
+        if path.drive_crosstalk is not None:
+            slope[lit] *= MixDrives(path.drive_power, path.drive_crosstalk).own_slope(self._fed(cells))
+        if (leaks := path.crosstalk) is None:
             return replace(cells, slope=slope, crosstalk=None)
         from scipy.sparse import csr_array, diags_array
 
@@ -54,110 +78,106 @@ class Response:
         return replace(cells, slope=slope, crosstalk=csr_array(matrix))
 
 
-def fit_response(fit: Fit, dark: FloatArray | None = None) -> Response | None:
-    cells, lit = fit.cells, ~fit.cells.is_dark
-    drives = [burst.drive for burst in cells.bursts if not burst.is_dark]
-    if len({None if drive is None else drive.size for drive in drives}) > 1 or drives[0] is None:
+def fit_response(
+    fit: Fit,
+    dark: FloatArray | None = None,
+    probes: Cells | None = None,
+    *,
+    recordings: Sequence[Recording] = (),
+    feeds: object = None,
+    function: object = None,
+) -> Response | None:
+    """`dark` is each burst's dark level. `feeds` and `function` are what the user gave `calibrate`."""
+    formula = None if function is None else UserFunction.of(function)
+    if (seen := observations_of(fit, dark, recordings)) is None:
+        if (feeds is not None or formula) and any(recording.drive is None for recording in recordings):
+            raise InputError("feeds and response need the drive of each pattern, and the recording has none")
         return None
-    drive, signal, usable = np.array(drives, np.float64), cells.signal[lit], cells.usable[lit]
-    if not (drive.any() and (signal * usable).any()):
-        return None
-    feeds = find_feeds(drive, signal, usable)
-    # No mean is trusted to better than 1e-5 of the range, and a dark one not far better than a bright one.
-    error = fit.total_variance[lit] / cells.repeats[lit, None]
-    error += 1e-2 * error.mean(axis=0) + (1e-5 * np.abs(signal).max()) ** 2
-    weight = usable / error
-    del error
+    drives, channels = seen.drive.shape[1], seen.signal.shape[1]
+    wiring = find_feeds(seen) if feeds is None else declared_feeds(feeds, drives, channels)
+    if matrix_device := is_matrix(seen):
+        wiring = declared_feeds("in_order", drives, channels) if feeds is None else wiring
+    bits = recordings[0].snapshot.drive_bits if recordings and recordings[0].snapshot else None
+    path = _searched(seen, wiring, RoundDrive(False, 2**bits) if bits and bits <= 16 else None)
+    if (steady := without_slow_gain(seen, path.fitted.T[seen.distinct])) is not seen:
+        path = _searched(steady, wiring, path.rounding)
+    parameters = None
+    if formula:
+        own = with_function(path, formula)
+        assert own.formula is not None
+        fits = own.excess < _FUNCTION_FITS * max(path.excess, 1.0)
+        path, parameters = (own, formula.estimates(own.formula, own.points)) if fits else (path, {})
+    model = _model(path, wiring, drives)
+    if path.rounding and not (bits or path.rounding.down) and _is_negligible(path, fit):
+        model = model.replace(drive_levels=None)
+    predicted = (path.points.signal - path.held_out).T[seen.distinct]
+    return Response(model, seen, predicted, _miss(path), matrix_device, parameters)
 
-    def polynomials(channels: IntArray | slice, terms: int) -> Polynomials:
-        return Polynomials(drive[:, feeds[channels]].T, weight[:, channels].T, terms)
 
-    live = np.flatnonzero(usable.any(axis=0))
-    first = min(live[live.size // 2], max(cells.channels - _SAMPLED_CHANNELS, 0))
-    sample = np.arange(first, min(first + _SAMPLED_CHANNELS, cells.channels))
-    ordered = np.sort(np.where(usable[:, sample], drive[:, feeds[sample]], np.inf), axis=0)
-    levels = int(np.median(1 + (np.isfinite(ordered[1:]) & (ordered[1:] != ordered[:-1])).sum(axis=0)))
-    # Between even levels, a polynomial of more than about 2√levels terms swings.
-    most = int(np.clip(2 * np.sqrt(levels), _USUAL_TERMS, _MOST_TERMS))
-    richest = polynomials(sample, min(most, levels, max(2, len(drive) - 2)))
-
-    crosstalk = None
-    if np.ptp(drive, axis=1).any() and cells.channels > 1:
-        crosstalk = find_crosstalk(richest, signal[:, sample].T, lambda weights: _variance_of_sum(fit, sample, weights))
-    if crosstalk is not None:
-        signal = NoiseModel(crosstalk=crosstalk).unmix(signal)
-    misfits = richest.misfits(signal[:, sample].T)
-    dof = usable[:, sample].sum(axis=0).mean() - len(misfits)
-    dispersion = max(1.0, misfits[-1] / dof) if dof >= 2 else 1.0
-    costs = _TERM_COST * np.arange(len(misfits))
-    if cells.is_dark.any():
-        # An error in the dark level shifts every pattern alike, so the constant term must gain more.
-        dark_error = fit.total_variance[np.ix_(cells.is_dark, sample)].mean(axis=0) / cells.repeats[cells.is_dark].sum()
-        costs[1:] += _TERM_COST * np.mean(dark_error * weight[:, sample].sum(axis=0)) / 2
-    terms = 1 + int(np.argmin(misfits / dispersion + costs))
-
-    blocks = [slice(start, start + _BLOCK_CHANNELS) for start in range(0, cells.channels, _BLOCK_CHANNELS)]
-    coefficients = np.concatenate([polynomials(block, terms).coefficients(signal[:, block].T) for block in blocks])
-    own_drive = drive[:, feeds]
-    lowest, highest = np.where(usable, own_drive, 1.0).min(axis=0), np.where(usable, own_drive, 0.0).max(axis=0)
-    curve: Linear | Table
-    gain: FloatArray | None
-    if terms == 1:
-        curve, gain, lowest = Linear(), coefficients[:, 0], np.zeros_like(lowest)
-    else:
-        curve = _table(coefficients[sample], lowest[sample], highest[sample], _COMMON_POINTS, common=True)
-        shape = curve(own_drive)
-        gain = (weight * shape * signal).sum(axis=0) / ((weight * shape**2).sum(axis=0) + np.finfo(np.float64).tiny)
-        misfit = (weight[:, sample] * (signal[:, sample] - (gain * shape)[:, sample]) ** 2).sum(axis=0)
-        allowed = misfits[terms - 1] + dispersion * (terms - 1)
-        if misfit.mean() > 1.5 * allowed + _TERM_COST or misfit.max() > 3 * allowed + 5 * _TERM_COST * dispersion:
-            curve, gain = _table(coefficients, lowest, highest, _OWN_POINTS, common=False), None
-    if gain is not None:
-        pull = weight * curve(own_drive)
-        total = (pull * curve(own_drive)).sum(axis=0)
-        private = np.einsum(
-            "bc,bc,bc,b->c", pull**2, fit.total_variance[lit], fit.private_share[lit], 1 / cells.repeats[lit]
-        )
-        seen = total > 0
-        gain = seen * shrunk(gain, private / np.where(seen, total, 1.0) ** 2, seen) if seen.any() else gain
-    in_order = drive.shape[1] == cells.channels and np.array_equal(feeds, np.arange(cells.channels))
-    idle = drive.shape[1] - 1 - int(feeds.max())
-    path = NoiseModel(
-        feeds=None if in_order else feeds, idle_drives=idle, response=curve, gain=gain, crosstalk=crosstalk
+def _searched(seen: Observations, feeds: IntArray, rounding: RoundDrive | None) -> Path:
+    points = seen.points(feeds)
+    scope = Scope(
+        uneven=bool(np.ptp(points.drive, axis=0).any()),
+        random=int(seen.distinct_is_random.sum()),
+        own_drives=np.unique(feeds).size == feeds.size,
+        whole=len(points) <= _ALL_AT_ONCE,
     )
-    ends = np.clip(curve.branch(), lowest, highest)
-    reach = curve(ends) * (1.0 if gain is None else gain) * usable.any(axis=0)
-    residual = signal[:, sample] - (curve(own_drive) * (1.0 if gain is None else gain))[:, sample]
-    counted = usable[:, sample]
-    squares, noise = np.sum(residual**2, where=counted), np.sum(1 / weight[:, sample][counted])
-    miss = np.sqrt(max(squares - 3 * noise, 0.0) / counted.sum()) / np.abs(signal[:, sample]).max()
-    return Response(path.replace(span=path.span_within(reach)), float(miss))
+    if scope.whole:
+        return find_path(first_path(points, rounding), scope)
+    live = np.flatnonzero(points.counts)
+    first = min(live[live.size // 2], len(points) - _WINDOW)
+    found = find_path(first_path(points.of(slice(first, first + _WINDOW)), rounding), scope)
+    own = replace(points, drive=found.rounding(points.drive)) if found.rounding else points
+    if found.leaks:
+        own = replace(own, signal=found.leaks.unmixed(own, own.signal))
+    return Path(points, found.family.fit(own), found.family, found.rounding, leaks=found.leaks)
 
 
-def _table(coefficients: FloatArray, lowest: FloatArray, highest: FloatArray, points: int, *, common: bool) -> Table:
-    """The polynomials over the drives at which they were measured, or their common shape with a peak of 1."""
-    points = 1 + (points - 1) * (1 if coefficients.shape[1] <= _USUAL_TERMS else 4)
-    drive = np.linspace(lowest.min(), highest.max(), points)
-    basis = polynomial_basis(drive, coefficients.shape[1])
-    if common:
-        covering = (highest - lowest) >= (highest - lowest).max() * 0.99
-        shape = basis @ np.linalg.svd(coefficients[covering], full_matrices=False)[2][0]
-        return Table(drive=drive, signal=shape / shape[np.argmax(np.abs(shape))])
-    signal = coefficients @ basis.T
-    for end, beyond in ((lowest, drive < lowest[:, None]), (highest, drive > highest[:, None])):
-        held = np.einsum("ct,ct->c", coefficients, polynomial_basis(end, coefficients.shape[1]))
-        np.copyto(signal, held[:, None], where=beyond)
-    return Table(drive=drive, signal=signal)
+def _is_negligible(path: Path, fit: Fit) -> bool:
+    steps = path.curves.slope(path.heat) * (path.set_drive - path.points.drive)
+    return bool(np.mean(steps**2) < _NEGLIGIBLE_ROUNDING * np.mean(fit.total_variance))
 
 
-def _variance_of_sum(fit: Fit, channels: IntArray, weights: FloatArray) -> float:
-    cells, model = fit.cells, fit.model
-    full = np.zeros_like(cells.signal)
-    full[np.ix_(np.flatnonzero(~cells.is_dark), channels)] = weights.T
-    total = 0.0
-    for rows in model.chunks(cells):
-        shared = np.einsum("bkc,bc->bk", model.loadings(cells, rows), full[rows]) ** 2 @ model.shared
-        total += float(
-            ((model.diagonal(cells, rows) * full[rows] ** 2).sum(axis=1) + shared) @ (1 / cells.repeats[rows])
-        )
-    return total
+def _model(path: Path, feeds: IntArray, drives: int) -> NoiseModel:
+    used, curves = path.points.weight > 0, path.curves
+    measured = np.array([np.where(used, path.heat, 1.0).min(axis=1), np.where(used, path.heat, 0.0).max(axis=1)])
+    live = used.any(axis=1)
+    curve: Linear | Table
+    if curves.shape is line:
+        curve, measured[0] = Linear(), 0.0
+    else:
+        curve = table_of(curves.shape or curves.at, measured[:, live] if curves.shape else measured, live.size)
+    fields: dict[str, Any] = {"response": curve, "gain": curves.gain, "idle_drives": drives - 1 - int(feeds.max())}
+    if drives != feeds.size or not np.array_equal(feeds, np.arange(drives)):
+        fields["feeds"] = feeds
+    if path.rounding:
+        fields |= {"drive_levels": path.rounding.levels, "drive_rounding": "down" if path.rounding.down else "nearest"}
+    if path.mixing:
+        fields |= {"drive_crosstalk": path.mixing.shares, "drive_power": path.mixing.power}
+    if path.leaks:
+        fields["crosstalk"] = path.leaks.shares
+    return with_reach(NoiseModel(**fields), measured * live)
+
+
+def table_of(curve: Shape, measured: FloatArray, channels: int) -> Table:
+    """The curves over the drives (2, channel) at which they were measured, at as many points as their bends need."""
+    low, high = measured[0].min(), measured[1].max()
+    low, high = (low, high) if low < high else (0.0, 1.0)
+    for count in _TABLE_POINTS:
+        drive = np.linspace(low, high, count)
+        signal = curve(drive[None])
+        size = np.ptp(signal, axis=1, keepdims=True)
+        bends = np.abs(np.diff(signal, 2)) / 8 / (size + 0.1 * size.max() + 1e-300)
+        if bends.max() < _TABLE_ERROR or 2 * signal.size > _MOST_TABLE_VALUES:
+            break
+    if len(signal) < channels:
+        return Table(drive=drive, signal=signal[0])
+    for end, beyond in ((measured[0], drive < measured[0, :, None]), (measured[1], drive > measured[1, :, None])):
+        signal = np.where(beyond, curve(end[:, None]), signal)
+    return Table(drive=drive, signal=signal[0] if channels == 1 else signal)
+
+
+def _miss(path: Path) -> float:
+    points, used = path.points, path.points.weight > 0
+    excess = np.sum((points.signal - path.fitted) ** 2 - 3 * points.error, where=used)
+    return float(np.sqrt(max(excess, 0.0) / used.sum()) / np.abs(points.signal).max())

@@ -7,11 +7,12 @@ import numpy as np
 from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.results.wording import channel_list, percent
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Table
 from hwnoise.core.noise.structure import Groups, Mode, Neighbours
 
-_MOST_NAMED, _NOTABLE_MISS = 8, 0.01
+_MOST_NAMED = 8
 
 
 def findings_of(noise: NoiseModel, cells: Cells, response: Response | None) -> list[str]:
@@ -31,13 +32,7 @@ def findings_of(noise: NoiseModel, cells: Cells, response: Response | None) -> l
                 )
     if response is None:
         return found
-    found += _response(noise)
-    if response.miss > _NOTABLE_MISS:
-        found.append(
-            f"The response misses the measured means by {percent(response.miss)} of the largest signal (rms), and so "
-            "will the twin and a run. Measure more levels, or a narrower range of drive, on a steady source."
-        )
-    return found
+    return [*found, *_response(noise)]
 
 
 def _profiles(noise: NoiseModel) -> Iterator[str]:
@@ -81,6 +76,19 @@ def _response(noise: NoiseModel) -> Iterator[str]:
             for drive in drives[:_MOST_NAMED]
         ]
         yield ("; ".join(fed) + "; and so on" * (drives.size > _MOST_NAMED)).capitalize() + "."
+    if noise.drive_levels:
+        bits = np.log2(noise.drive_levels)
+        how = f" ({bits:.0f} bits)" * bits.is_integer() + ", and are truncated to them" * (
+            noise.drive_rounding == "down"
+        )
+        yield f"The drives take only {noise.drive_levels:,} levels{how}."
+    if (shares := noise.drive_crosstalk) is not None:
+        to, source, share = _worst_leak(shares / np.diag(shares)[:, None])
+        what = "the square of the drive" if noise.drive_power == 2 else "the drive"
+        yield (
+            f"There is crosstalk before the response, on {what}, as between heaters. At worst, channel {to} gets "
+            f"{percent(share)} of the drive of channel {source}."
+        )
     if isinstance(noise.response, Table):
         own = (
             "Each channel has its own response curve" if noise.response.signal.ndim == 2 else "The response is a curve"
@@ -89,8 +97,22 @@ def _response(noise: NoiseModel) -> Iterator[str]:
     if noise.crosstalk is not None and not noise.crosstalk.ndim:
         yield f"Each channel also reads {percent(float(noise.crosstalk))} of each neighbour's signal."
     elif noise.crosstalk is not None:
-        leaks = noise.crosstalk - np.eye(len(noise.crosstalk))
-        to, source = np.unravel_index(np.abs(leaks).argmax(), leaks.shape)
-        yield f"There is crosstalk. At worst, channel {to} reads {percent(leaks[to, source])} of channel {source}."
+        to, source, share = _worst_leak(noise.crosstalk)
+        total = percent(float(np.mean(noise.crosstalk.sum(axis=1) - 1)))
+        yield (
+            f"There is crosstalk. At worst, channel {to} reads {percent(share)} of channel {source}. On average, a "
+            f"channel's shares of all others add up to {total}."
+        )
     if noise.drive_noise:
         yield f"The drives have noise of their own (D = {noise.drive_noise:.2g}), which scales with the slope."
+    kinds = {"whenever a pattern is set": noise.pattern_error, "anew at each setting": noise.setting_error}
+    for when, miss in kinds.items():
+        if miss:
+            size = percent(float(np.linalg.norm(miss.sd) / np.linalg.norm(np.ptp(miss.ends, axis=0))))
+            yield f"On random patterns, the response misses by {size} of the range (rms), {'alike ' * (miss is noise.pattern_error)}{when}."
+
+
+def _worst_leak(shares: FloatArray) -> tuple[int, int, float]:
+    leaks = shares - np.eye(len(shares))
+    to, source = np.unravel_index(np.abs(leaks).argmax(), leaks.shape)
+    return int(to), int(source), float(leaks[to, source])

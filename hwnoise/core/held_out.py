@@ -2,9 +2,12 @@
 
 from hwnoise.core.settings import Floats, Integers, Settings
 
+GROWN = 1.2
+"""A calibration holds while the error of one reading is within this factor of what it was."""
+
 
 class Lifetime(Settings):
-    """How long it takes drift to make the error of one reading 1.2 times what it was when calibrated."""
+    """How long it takes drift to make the error of one reading `GROWN` times what it was when calibrated."""
 
     readings: float
     seconds: float | None = None

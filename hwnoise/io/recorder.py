@@ -13,7 +13,7 @@ from hwnoise.core.errors import DeviceError, FileError, InputError
 from hwnoise.core.probes import ProbePlan, Probes, Role
 from hwnoise.core.progress import progress_bar
 from hwnoise.core.recording import Recording
-from hwnoise.io.atomic import PathLike
+from hwnoise.io.atomic import PathLike, sole_writer
 from hwnoise.io.importing.recordings import read_recording, reading_errors
 from hwnoise.io.native import netcdf
 
@@ -43,38 +43,39 @@ def record(
     fields, finished = _blank_fields(device, drive, repeats, dark_repeats) | _blank_probes(device, probes), 0
     if extends:
         fields, finished = _extended(fields, extends), extends.patterns
-    if out is not None and resume and Path(out).exists():
-        fields, finished = _resumed(out, fields)
-        if finished and isinstance(device, Seekable):
-            probed = int(np.sum(probes.before < finished)) * probes.repeats if probes else 0
-            device.seek(dark_repeats + finished * repeats + probed)
-    elif out is not None:
-        netcdf.create(out, fields, finished, overwrite=overwrite)
-    slots = None if out is None else netcdf.Slots(out)
+    with sole_writer(out):
+        if out is not None and resume and Path(out).exists():
+            fields, finished = _resumed(out, fields)
+            if finished and isinstance(device, Seekable):
+                probed = int(np.sum(probes.before < finished)) * probes.repeats if probes else 0
+                device.seek(dark_repeats + finished * repeats + probed)
+        elif out is not None:
+            netcdf.create(out, fields, finished, overwrite=overwrite)
+        slots = None if out is None else netcdf.Slots(out)
 
-    def store(first: int, **arrays: FloatArray) -> None:
-        if slots:
-            slots.store(first, **arrays)
-        else:
-            for name, array in arrays.items():
-                fields[name] = _with_rows(fields[name], first, array)
-
-    clock = _Clock(device, fields["started_utc"])
-    with progress_bar("measuring", len(drive), progress, done=finished) as advance:
-        if dark_repeats and not finished:
-            store(0, dark=_shaped(device.measure_dark(dark_repeats), (dark_repeats, device.channels)))
-        for first in range(finished, len(drive), patterns_per_call):
-            part = drive[first : first + patterns_per_call]
-            for index in np.flatnonzero((probes.before - first) // len(part) == 0) if probes else ():
-                assert probes is not None
-                probed_readings = _probed(device, probes, index)
-                store(index, probe_readings=probed_readings, probe_times_s=clock.times_s(1, probes.repeats))
-            readings = _shaped(device.measure(part, repeats), (len(part), repeats, device.channels))
-            store(first, readings=readings, times_s=clock.times_s(len(part), repeats))
+        def store(first: int, **arrays: FloatArray) -> None:
             if slots:
-                slots.store(first, finished=np.ones(len(part)))
-            advance(len(part))
-    return netcdf.finished_part(fields, len(drive)) if out is None else read_recording(out)
+                slots.store(first, **arrays)
+            else:
+                for name, array in arrays.items():
+                    fields[name] = _with_rows(fields[name], first, array)
+
+        clock = _Clock(device, fields["started_utc"])
+        with progress_bar("measuring", len(drive), progress, done=finished) as advance:
+            if dark_repeats and not finished:
+                store(0, dark=_shaped(device.measure_dark(dark_repeats), (dark_repeats, device.channels)))
+            for first in range(finished, len(drive), patterns_per_call):
+                part = drive[first : first + patterns_per_call]
+                for index in np.flatnonzero((probes.before - first) // len(part) == 0) if probes else ():
+                    assert probes is not None
+                    probed_readings = _probed(device, probes, index)
+                    store(index, probe_readings=probed_readings, probe_times_s=clock.times_s(1, probes.repeats))
+                readings = _shaped(device.measure(part, repeats), (len(part), repeats, device.channels))
+                store(first, readings=readings, times_s=clock.times_s(len(part), repeats))
+                if slots:
+                    slots.store(first, finished=np.ones(len(part)))
+                advance(len(part))
+        return netcdf.finished_part(fields, len(drive)) if out is None else read_recording(out)
 
 
 def _blank_fields(device: Device, drive: FloatArray, repeats: int, dark_repeats: int) -> dict[str, Any]:
@@ -136,7 +137,8 @@ def _resumed(out: PathLike, wanted: dict[str, Any]) -> tuple[dict[str, Any], int
 def _settings(fields: dict[str, Any]) -> dict[str, Any]:
     sizes = dict(zip(("patterns", "repeats", "channels"), fields["readings"].shape, strict=True))
     sizes["dark_repeats"] = 0 if fields.get("dark") is None else len(fields["dark"])
-    device = fields["snapshot"].model_dump(mode="json") if fields.get("snapshot") else None
+    on_opening = {"instruments": {"__all__": {"measured"}}}  # differs a little each time
+    device = fields["snapshot"].model_dump(mode="json", exclude=on_opening) if fields.get("snapshot") else None
     return sizes | {"simultaneous": fields["simultaneous"], "device": device}
 
 

@@ -111,7 +111,7 @@ class Table(Curve):
         return self
 
     def __call__(self, drive: FloatArray) -> FloatArray:
-        return _interpolate(drive, *self._forward)
+        return interpolate(drive, *self._forward)
 
     @functools.cached_property
     def _forward(self) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -133,7 +133,7 @@ class Table(Curve):
         return np.asarray(self.drive[[starts[np.arange(len(rows)), last], last + 1]])
 
     def inverse(self, signal: FloatArray) -> FloatArray:
-        return _interpolate(signal, *self._backward)
+        return interpolate(signal, *self._backward)
 
     @functools.cached_property
     def _backward(self) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -143,7 +143,7 @@ class Table(Curve):
         return signs, np.maximum.accumulate(levels * signs).T.copy(), drives.T.copy()
 
 
-def _interpolate(at: FloatArray, signs: FloatArray, knots: FloatArray, values: FloatArray) -> FloatArray:
+def interpolate(at: FloatArray, signs: FloatArray, knots: FloatArray, values: FloatArray) -> FloatArray:
     from hwnoise.core.noise.interpolation import look_up
 
     shape = np.broadcast_shapes(np.shape(at), signs.shape)

@@ -65,6 +65,11 @@ class MixDrives(Step):
     def undo(self, values: FloatArray) -> FloatArray:
         return np.asarray(np.clip(Crosstalk(self.shares).undo(values), 0.0, 1.0) ** (1 / self.power))
 
+    def own_slope(self, inputs: FloatArray) -> FloatArray:
+        """Of each output with respect to its own input."""
+        own = np.diag(self.shares) if self.shares.ndim else 1.0
+        return np.asarray(own * self.power * inputs ** (self.power - 1))
+
     def pull(self, inputs: FloatArray, weights: FloatArray) -> FloatArray:
         slope = self.power * inputs ** (self.power - 1)
         return np.asarray(slope[..., None] * Crosstalk(self.shares).pull(inputs, weights))

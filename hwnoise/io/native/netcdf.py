@@ -17,7 +17,8 @@ from hwnoise.core.errors import FileError
 from hwnoise.core.probes import Probes
 from hwnoise.core.recording import Recording
 from hwnoise.core.version import VERSION
-from hwnoise.io.atomic import PathLike, reason, replacing
+from hwnoise.io.atomic import PathLike, checked_path, reason, replacing
+from hwnoise.io.mapping import mapped
 from hwnoise.io.native.npz import MAP_ABOVE_BYTES
 from hwnoise.io.native.versions import require_version
 
@@ -53,7 +54,7 @@ def probe_fields(probes: Probes | None) -> dict[str, Any]:
 
 
 def check_name(path: PathLike) -> None:
-    if (suffix := Path(path).suffix).lower() in (".csv", ".txt", ".xlsx", ".mat", ".npy", ".npz", ".json"):
+    if (suffix := checked_path(path).suffix).lower() in (".csv", ".txt", ".xlsx", ".mat", ".npy", ".npz", ".json"):
         raise FileError(f"a recording is a netCDF file, not {suffix}: name it {Path(path).with_suffix('.nc')}")
 
 
@@ -156,7 +157,7 @@ def _plain(value: Any) -> Any:
 
 def _array(path: PathLike, dataset: Any) -> NDArray[Any]:
     if dataset.nbytes > MAP_ABOVE_BYTES and (offset := dataset.id.get_offset()) is not None:
-        return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+        return mapped(path, dataset.dtype, offset, dataset.shape)
     return np.asarray(dataset)
 
 

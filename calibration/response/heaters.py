@@ -1,0 +1,78 @@
+"""Crosstalk before the response: each channel follows a weighted sum of the drives' powers, as heaters do."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hwnoise.calibration.response.functions import CROSSTALK_SD, Formula, FormulaFit, fit_formula
+from hwnoise.calibration.response.shapes import Basis
+from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
+from hwnoise.core.arrays import FloatArray
+
+# The shares of the nearest neighbour, and the factors from one neighbour to the next, from which the search starts.
+_NEAREST, _FALLS = (0.02, 0.045, 0.08, 0.13), (0.0, 0.5, 1.0)
+_COARSE, _FINE = Basis(24, splines=True), Basis(48, splines=True)
+_STEPS, _FIRST_STEPS = 12, 8
+
+
+def normalized(shares: FloatArray) -> FloatArray:
+    """With rows that add up to 1, so that each channel's heat stays within 0..1."""
+    return np.asarray(shares / np.maximum(shares.sum(axis=1, keepdims=True), 0.1))
+
+
+def first_shares(channels: int) -> list[FloatArray]:
+    distance = np.abs(np.arange(channels) - np.arange(channels)[:, None])
+    patterns = [np.where(distance > 0, fall ** np.maximum(distance - 1.0, 0.0), 0.0) for fall in _FALLS]
+    return [np.eye(channels) + share * pattern for pattern in patterns for share in _NEAREST]
+
+
+def _heated(points: Points, shares: FloatArray) -> Points:
+    return replace(points, drive=np.clip(normalized(shares) @ points.drive, 0.0, 1.0))
+
+
+def fit_shares(points: Points) -> tuple[FloatArray, FloatArray]:
+    """The shares (to, from), with ones on the diagonal, for curves of any shape; and the leverage that they add.
+
+    `points.drive` holds each drive's power. Each channel starts from the usual pattern of leaks that suits it best, and
+    then takes Gauss-Newton steps, with its curve fitted anew after each.
+    """
+    channels = len(points)
+    starts = np.array([np.eye(channels), *first_shares(channels)])
+    costs = [_cost(points, start, _COARSE)[0] for start in starts]
+    shares, others = starts[np.argmin(costs, axis=0), np.arange(channels)], 1 - np.eye(channels)
+    for basis in (_COARSE, _FINE):
+        reach = np.ones((channels, 1))
+        least, smoother = _cost(points, shares, basis)
+        for _ in range(_STEPS):
+            heat, coefficients = _heated(points, shares).drive, smoother.coefficients(points.signal)[..., None]
+            ends = np.clip([heat - 1e-4, heat + 1e-4], 0.0, 1.0)
+            slope = ((basis(ends[1]) - basis(ends[0])) @ coefficients)[..., 0] / (ends[1] - ends[0])
+            design = (slope / shares.sum(axis=1)[:, None])[..., None] * (points.drive.T - heat[..., None])
+            design = (design - smoother.fitted(design)) * others[:, None]
+            prior = np.maximum(least / np.maximum(points.counts, 1), points.least_dispersion) / CROSSTALK_SD**2
+            steps = Smoother(design, points.weight, prior[:, None, None] * np.eye(channels))
+            residual = points.signal - smoother.fitted(points.signal)
+            trial = shares + reach * steps.coefficients(residual)
+            cost, _ = _cost(points, trial, basis)
+            better = (cost < least) & (trial.sum(axis=1) > 0.5)
+            gain = float(np.max(1 - cost / (least + TINY), where=better, initial=0.0))
+            shares, reach = np.where(better[:, None], trial, shares), np.where(better[:, None], 1.0, reach / 3)
+            least, smoother = _cost(points, shares, basis)
+            if gain < 0.02 and not np.any((reach < 1) & (reach > 0.05)):
+                break
+    return shares, steps.leverage
+
+
+def _cost(points: Points, shares: FloatArray, basis: Basis) -> tuple[FloatArray, Smoother]:
+    """Each channel's χ² by generalized cross-validation."""
+    smoother = basis.smoother(_heated(points, shares))
+    free = 1 - smoother.leverage.sum(axis=1) / np.maximum(points.counts, 1)
+    return points.misfit(smoother.fitted(points.signal)) / np.maximum(free, 0.05) ** 2, smoother
+
+
+def best_formula(formula: Formula, points: Points, starts: list[tuple[FloatArray, FloatArray | None]]) -> FormulaFit:
+    """A few steps from each start (parameters, shares), and then on from each channel's best."""
+    fits = [fit_formula(formula, points, *start, steps=_FIRST_STEPS) for start in starts]
+    best, channels = np.argmin([fit.misfit for fit in fits], axis=0), np.arange(len(points))
+    shares = None if starts[0][1] is None else np.array([fit.shares for fit in fits])[best, channels]
+    return fit_formula(formula, points, np.array([fit.parameters for fit in fits])[best, channels], shares)
