@@ -11,7 +11,7 @@ from hwnoise.core.noise.signal_path import Crosstalk
 
 _SIGMAS = 4.5
 _LEAST = 0.002  # of another channel's signal, or of all that one pattern of leaks adds up to
-_MOST_PATTERNS_OF_LEAKS, _ROUNDS = 12, 4
+_MOST_PATTERNS_OF_LEAKS, _ROUNDS = 12, 8
 _MOST_DENSE_VALUES, _SUSPECTS = 1 << 23, 8
 _NEIGHBOURS, _ALL = "neighbours", "all"
 
@@ -58,7 +58,9 @@ def find_crosstalk(points: Points, smoother: Smoother, *, neighbours_only: bool 
             own = smoother.fitted(found.unmixed(points, fitted))
         except InputError:
             return None
-        fitted = found.mixed(own)
+        before, fitted = points.misfit(fitted).sum(), found.mixed(own)
+        if abs(points.misfit(fitted).sum() - before) < 0.01 * before:
+            break
     return found
 
 
@@ -68,23 +70,26 @@ class _Search:
         self._neighbours_only = neighbours_only
         self._dof = np.maximum(points.counts - smoother.leverage.sum(axis=1), 1.0)
         self._live = points.counts > 0
+        self._single = np.zeros((len(points), len(points)))
 
     def _telling(self, signals: FloatArray) -> FloatArray:
         return signals - self._smoother.fitted(signals)
 
     def leaks(self, own: FloatArray) -> Leaks | None:
-        common, left = self._common(own)
+        # Single leaks add up to a little from all others. So those that the last round found are taken off first.
+        singly = self._telling(self._single @ own) if self._single.any() else np.zeros(())
+        common, left = self._common(own, self._residual - singly)
         identity = np.eye(len(own))
-        pairs = None if self._neighbours_only else self._pairs(own, left)
+        pairs = None if self._neighbours_only else self._pairs(own, left + singly)
         if pairs is None and set(common) <= {_NEIGHBOURS}:
             return Leaks(np.asarray(common[_NEIGHBOURS]), np.zeros(())) if common else None
         matrix, leverage = pairs or (0.0, np.zeros(()))
         matrix = matrix + sum(share * _leaked(leak, identity) for leak, share in common.items())
         return Leaks(identity + matrix * np.outer(self._live, self._live), leverage)
 
-    def _common(self, own: FloatArray) -> tuple[dict[Leak, float], FloatArray]:
+    def _common(self, own: FloatArray, residual: FloatArray) -> tuple[dict[Leak, float], FloatArray]:
         """Adds the clearest pattern of leaks for as long as there is one. Returns their shares, and the residual."""
-        weight, left = self._points.weight, self._residual
+        weight, left = self._points.weight, residual
         columns: dict[Leak, FloatArray] = {}
         shares: dict[Leak, float] = {}
         for _ in range(_MOST_PATTERNS_OF_LEAKS):
@@ -95,7 +100,7 @@ class _Search:
             for leak in (leak for leak in leaks if leak not in columns):
                 whole = _leaked(leak, own)
                 column = self._telling(whole)
-                trial = self._regress([*columns.values(), column], 1e-6 * float((weight * whole**2).sum()))
+                trial = self._regress(residual, [*columns.values(), column], 1e-6 * float((weight * whole**2).sum()))
                 if trial and abs(trial[0][-1]) * (len(own) / 4 if leak == _ALL else 1) > _LEAST:
                     trials.append((trial, leak, column))
             clear = [each for each in trials if each[0][1] > _SIGMAS]
@@ -105,7 +110,7 @@ class _Search:
             shares = dict(zip(columns, values.tolist(), strict=True))
         return shares, left
 
-    def _regress(self, columns: list[FloatArray], least: float) -> tuple[FloatArray, float, FloatArray] | None:
+    def _regress(self, residual: FloatArray, columns: list[FloatArray], least: float) -> tuple[FloatArray, float, FloatArray] | None:
         """The shares, the last one's significance in standard errors, and the residual. None if it cannot be told."""
         points, design = self._points, np.array(columns)
         weighted = design * points.weight
@@ -113,8 +118,8 @@ class _Search:
         inverse = np.linalg.pinv(normal, hermitian=True)
         if not normal[-1, -1] > least or np.linalg.cond(normal) > 1e10 or inverse[-1, -1] * least > 1:
             return None
-        shares = inverse @ np.einsum("icp,cp->i", weighted, self._residual)
-        left = self._residual - np.tensordot(shares, design, 1)
+        shares = inverse @ np.einsum("icp,cp->i", weighted, residual)
+        left = residual - np.tensordot(shares, design, 1)
         dispersion = max(points.least_dispersion, float((points.weight * left**2).sum() / self._dof[self._live].sum()))
         pull = np.tensordot(inverse[-1], design, 1) * np.sqrt(points.weight)
         # Noise that the channels share averages out over the patterns alone.
@@ -174,4 +179,5 @@ class _Search:
         chosen = Smoother(design, points.weight, (dispersion[:, None] / prior)[:, None] * identity)
         matrix = np.zeros((channels, channels))
         np.put_along_axis(matrix, sources, chosen.coefficients(left) * (prior > 1e-14), axis=1)
+        np.put_along_axis(self._single, sources, np.take_along_axis(matrix, sources, axis=1) * single, axis=1)
         return matrix, chosen.leverage

@@ -12,7 +12,7 @@ from hwnoise.calibration.response.feeds import declared_feeds, find_feeds, is_ma
 from hwnoise.calibration.response.functions import UserFunction
 from hwnoise.calibration.response.observations import Observations, observations_of
 from hwnoise.calibration.response.reach import with_reach
-from hwnoise.calibration.response.search import Path, Scope, find_path, first_path, with_function
+from hwnoise.calibration.response.search import Path, Scope, as_matrix, find_path, first_path, with_function
 from hwnoise.calibration.response.shapes import Shape, line
 from hwnoise.calibration.response.slow_gain import without_slow_gain
 from hwnoise.core.arrays import FloatArray, IntArray
@@ -98,9 +98,9 @@ def fit_response(
     if matrix_device := is_matrix(seen):
         wiring = declared_feeds("in_order", drives, channels) if feeds is None else wiring
     bits = recordings[0].snapshot.drive_bits if recordings and recordings[0].snapshot else None
-    path = _searched(seen, wiring, RoundDrive(False, 2**bits) if bits and bits <= 16 else None)
+    path = _searched(seen, wiring, RoundDrive(False, 2**bits) if bits and bits <= 16 else None, matrix_device)
     if (steady := without_slow_gain(seen, path.fitted.T[seen.distinct])) is not seen:
-        path = _searched(steady, wiring, path.rounding)
+        path = _searched(steady, wiring, path.rounding, matrix_device)
     parameters = None
     if formula:
         own = with_function(path, formula)
@@ -114,14 +114,16 @@ def fit_response(
     return Response(model, seen, predicted, _miss(path), matrix_device, parameters)
 
 
-def _searched(seen: Observations, feeds: IntArray, rounding: RoundDrive | None) -> Path:
+def _searched(seen: Observations, feeds: IntArray, rounding: RoundDrive | None, matrix_device: bool) -> Path:
     points = seen.points(feeds)
     scope = Scope(
         uneven=bool(np.ptp(points.drive, axis=0).any()),
         random=int(seen.distinct_is_random.sum()),
-        own_drives=np.unique(feeds).size == feeds.size,
+        own_drives=np.unique(feeds).size == feeds.size and not matrix_device,
         whole=len(points) <= _ALL_AT_ONCE,
     )
+    if matrix_device and len(points) == seen.drive.shape[1] and (weighted := as_matrix(points)):
+        return weighted
     if scope.whole:
         return find_path(first_path(points, rounding), scope)
     live = np.flatnonzero(points.counts)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.response.functions import CROSSTALK_SD, Formula, FormulaFit, fit_formula
+from hwnoise.calibration.response.functions import CROSSTALK_SD, Formula, FormulaFit, fit_formula, resonance, resonance_starts
 from hwnoise.calibration.response.shapes import Basis
 from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
 from hwnoise.core.arrays import FloatArray
@@ -13,6 +13,8 @@ from hwnoise.core.arrays import FloatArray
 _NEAREST, _FALLS = (0.02, 0.045, 0.08, 0.13), (0.0, 0.5, 1.0)
 _COARSE, _FINE = Basis(24, splines=True), Basis(48, splines=True)
 _STEPS, _FIRST_STEPS = 12, 8
+_RESTARTS, _SPREADS = 3, (0.0, 0.4, 0.8)
+_STUCK = 4.0  # times the χ² of the better rings
 
 
 def normalized(shares: FloatArray) -> FloatArray:
@@ -76,3 +78,30 @@ def best_formula(formula: Formula, points: Points, starts: list[tuple[FloatArray
     best, channels = np.argmin([fit.misfit for fit in fits], axis=0), np.arange(len(points))
     shares = None if starts[0][1] is None else np.array([fit.shares for fit in fits])[best, channels]
     return fit_formula(formula, points, np.array([fit.parameters for fit in fits])[best, channels], shares)
+
+
+def best_resonances(points: Points, shares: FloatArray | None) -> FormulaFit:
+    """With `shares`, the crosstalk is fitted too. Rings that do not fit at first start again from their neighbours'."""
+
+    def starts(first: FloatArray | None) -> list[tuple[FloatArray, FloatArray | None]]:
+        heat = points.drive if first is None else first @ points.drive
+        return [(parameters, first) for parameters in resonance_starts(heat, points)]
+
+    if shares is None:
+        return best_formula(resonance, points, starts(None))
+    firsts = [shares, *first_shares(len(points))[1::2]]
+    fit = best_formula(resonance, points, [start for first in firsts for start in starts(first)])
+    rng, index = np.random.default_rng(0), np.arange(len(points))
+    distance = np.abs(index - index[:, None])
+    for _ in range(_RESTARTS):
+        misfit = fit.misfit / np.maximum(points.counts, 1)
+        good = misfit < _STUCK * max(np.quantile(misfit, 0.25), points.least_dispersion)
+        if good.all():
+            break
+        usual = np.array([np.median(fit.shares[good][distance[good] == apart]) if (distance[good] == apart).any() else 0.0 for apart in index])[distance]
+        firsts = [np.where(distance, usual * rng.uniform(1 - spread, 1 + spread, usual.shape), 1.0) for spread in _SPREADS]
+        again = [start for first in firsts for start in starts(first)[::2]]
+        typical = np.median(fit.parameters[good], axis=0) * [1, 1, 0, 1, 1]
+        again += [(typical + start * [0, 0, 1, 0, 0], first) for start, first in again]
+        fit = best_formula(resonance, points, [(fit.parameters, fit.shares), *again])
+    return fit

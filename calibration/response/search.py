@@ -6,16 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from hwnoise.calibration.response.crosstalk import Leaks, find_crosstalk
-from hwnoise.calibration.response.functions import Formula, FormulaFit, UserFunction, resonance, resonance_starts
-from hwnoise.calibration.response.heaters import best_formula, first_shares, fit_shares, normalized
+from hwnoise.calibration.response.functions import Formula, FormulaFit, UserFunction, resonance
+from hwnoise.calibration.response.heaters import best_formula, best_resonances, fit_shares, normalized
 from hwnoise.calibration.response.rounding import likeliest_rounding
 from hwnoise.calibration.response.shapes import FITS, Basis, Curves, Family, choose_family, line
-from hwnoise.calibration.response.smoothers import TINY, Points
+from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise.signal_path import MixDrives, RoundDrive
 
-_MOST_LEVERAGE = 0.75  # a point with more lies alone at an edge, and its left-out residual says nothing about the rest
+_MOST_LEVERAGE = 0.95  # a point with more lies alone at an edge, and its left-out residual says nothing about the rest
 _CLEARLY_BETTER = 0.85
+_SUPPLE = 0.2  # terms for each point: so free a curve is worth replacing by a formula
 _MOST_HEATERS, _MOST_RESONANCES = 64, 256
 _LEAST_SPARE_PATTERNS = 24
 _USER_STARTS = 24
@@ -99,6 +100,17 @@ def first_path(points: Points, rounding: RoundDrive | None) -> Path:
     return Path(points, family.fit(own), family, rounding)
 
 
+def as_matrix(points: Points) -> Path | None:
+    """Each channel as a weighted sum of all drives. None if the weights cannot be undone."""
+    smoother = Smoother(np.broadcast_to(points.drive.T, (len(points), *points.drive.T.shape)), points.weight)
+    weights = smoother.coefficients(points.signal)
+    if not np.linalg.cond(weights) < 1e9:
+        return None
+    family, gain = Family(Basis(1), Basis(1), line), np.full(len(points), np.abs(weights).max())
+    curves = Curves(lambda drive: gain[:, None] * drive, gain[:, None] * points.drive, smoother.leverage, line, gain)
+    return Path(points, curves, family, leaks=Leaks(weights / gain, np.zeros(())))
+
+
 def find_path(path: Path, scope: Scope) -> Path:
     channels, searched, neighbours_only = len(path.points), scope.random >= _LEAST_SPARE_PATTERNS, not scope.whole
     if searched:
@@ -174,21 +186,16 @@ def _with_heaters(plain: Path) -> Path:
         shares, leverage = fit_shares(_powers(plain, power))
         mixed = replace(plain, mixing=MixDrives(power, normalized(shares)), mixing_leverage=leverage)
         trials.append(free := mixed.refitted().refitted())
-        if free.excess > FITS:
+        if free.excess > FITS or free.curves.leverage.mean() > _SUPPLE:
             trials.append(_as_resonances(plain, power, shares))
-        if trials[-1].excess < FITS:
+        if min(trial.excess for trial in trials) < FITS:
             break
     return min(trials, key=lambda trial: trial.excess)
 
 
 def _as_resonances(plain: Path, power: int, shares: FloatArray | None) -> Path:
     """A ring's own formula has far fewer unknowns than a free curve, and the few points on a resonance fix them."""
-    points = _powers(plain, power)
-    starts: list[tuple[FloatArray, FloatArray | None]] = []
-    for first in [None] if shares is None else [shares, *first_shares(len(points))[1::2]]:
-        heat = points.drive if first is None else first @ points.drive
-        starts += [(parameters, first) for parameters in resonance_starts(heat, points)]
-    return _from_formula(plain, resonance, power, best_formula(resonance, points, starts))
+    return _from_formula(plain, resonance, power, best_resonances(_powers(plain, power), shares))
 
 
 def _from_formula(path: Path, formula: Formula, power: int, fit: FormulaFit) -> Path:

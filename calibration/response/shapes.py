@@ -23,6 +23,7 @@ Shape = Callable[[FloatArray], FloatArray]
 _USUAL_TERMS, _MOST_TERMS = 10, 32
 _LEVELS_FOR_SPLINES, _MOST_KNOTS = 24, 96
 _SAMPLED_CHANNELS, _POOLED_CHANNELS = 128, 48
+_WORTH_SPLINES = 0.85  # of the best polynomial's squared residual: they take ten times as long
 FITS = 1.5
 """The χ² per degree of freedom up to which nothing richer is tried."""
 # In χ²: what each further term must gain, and each step from a line to a curve to a curve for each channel. With these,
@@ -155,7 +156,10 @@ def _options(points: Points) -> tuple[dict[Basis, tuple[FloatArray, float]], flo
         if isinstance(smoother, Polynomials):
             options |= {Basis(terms): (misfit, terms) for terms, misfit in enumerate(smoother.misfits(points).T, 1)}
         else:
-            options[basis] = points.misfit(fitted), float(smoother.leverage.sum(axis=1).mean())
+            misfit, terms = points.misfit(fitted), float(smoother.leverage.sum(axis=1).mean())
+            if misfit.mean() / max(patterns - terms, 1.0) > _WORTH_SPLINES * dispersion:
+                break
+            options[basis] = misfit, terms
         misfit, terms = options[basis]
         dispersion = min(dispersion, misfit.mean() / (patterns - terms) if patterns - terms >= 2 else 0.0)
         if dispersion < FITS * points.least_dispersion:

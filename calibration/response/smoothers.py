@@ -1,6 +1,6 @@
 """Weighted least squares for all channels at once. Drives, signals and weights are (channel, pattern)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,7 +31,7 @@ class Points:
         return len(self.signal)
 
     def of(self, channels: IntArray | slice) -> "Points":
-        return Points(**{name: values[channels] for name, values in vars(self).items()})
+        return Points(**{field.name: getattr(self, field.name)[channels] for field in fields(self)})
 
     def some(self, count: int) -> "Points":
         """Of live channels that are spread evenly."""
