@@ -3,15 +3,18 @@
 import functools
 import time
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.calibration.measuring.goals import Goal
 from hwnoise.calibration.measuring.plans import complete_plan, probes_of
-from hwnoise.core.device import Device, Planned, require_device
+from hwnoise.core.device import Device, MatrixDevice, Planned, require_device
+from hwnoise.core.errors import InputError
 from hwnoise.core.plan import Plan
 from hwnoise.core.probes import ProbePlan
+from hwnoise.core.products.recording import MatrixRecording
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike, sole_writer
 from hwnoise.io.importing.recordings import reading_errors
@@ -25,20 +28,61 @@ def acquire(
     *,
     repeats: int | None = None,
     dark_repeats: int | None = None,
+    writes: int | None = None,
     precision: float | None = None,
     time_budget_s: float | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: bool | None = None,
-) -> Recording:
+) -> Recording | MatrixRecording:
     """Measure the dark, then `repeats` readings of each pattern: by default the device's own plan, or ours.
 
-    With `out`, each finished pattern is on the disk before the next is measured, and `resume` continues such a file.
-    With `precision` (0.05 is ±5% at 95% confidence) or `time_budget_s`, the patterns are measured over and over until
-    the first of the two is reached. How long that will take is logged after the first pass.
+    Between our patterns come short probes, which return to the dark and to a reference, and set random patterns.
+
+    Parameters
+    ----------
+    device
+        An open device.
+    patterns
+        Drives in 0..1, as (pattern, drive) or as one level for each pattern. Only these are then set.
+    repeats, dark_repeats
+        The readings of each pattern (200) and of the dark (twice as many).
+    writes
+        On a device that multiplies, and without `patterns`: how many matrices to write, some twice. Random vectors
+        follow each, some `repeats` times, and the result is a `MatrixRecording`.
+    precision, time_budget_s
+        The patterns are measured over and over until the first of the two is reached; 0.05 is ±5% at 95% confidence.
+        How long that will take is logged after the first pass.
+    out, resume, overwrite
+        Each finished pattern is in the file `out` before the next is measured. `resume` continues such a file.
+    progress
+        Whether to show a progress bar. None: only for a long run.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.acquire(hn.Emulator(4, hn.NoiseModel(shot=1e-3), rng=0)).probes
+    Probes(7 dark, 8 reference, 53 random; 50 repeats each)
     """
     require_device(device)
+    if patterns is None and hasattr(device, "program") and hasattr(device, "signed_weights"):
+        from hwnoise.calibration.products.acquisition import acquire_products
+
+        return acquire_products(
+            cast("MatrixDevice", device),
+            writes=writes,
+            repeats=repeats,
+            out=out,
+            resume=resume,
+            overwrite=overwrite,
+            progress=progress,
+            dark_repeats=dark_repeats,
+            precision=precision,
+            time_budget_s=time_budget_s,
+        )
+    if writes is not None:
+        raise InputError("writes is for a device that multiplies, and cannot be given with patterns")
     started = time.monotonic()
     goal = Goal(precision=precision, time_budget_s=time_budget_s)
     given = {"patterns": patterns, "repeats": repeats, "dark_repeats": dark_repeats}

@@ -110,7 +110,9 @@ class _Search:
             shares = dict(zip(columns, values.tolist(), strict=True))
         return shares, left
 
-    def _regress(self, residual: FloatArray, columns: list[FloatArray], least: float) -> tuple[FloatArray, float, FloatArray] | None:
+    def _regress(
+        self, residual: FloatArray, columns: list[FloatArray], least: float
+    ) -> tuple[FloatArray, float, FloatArray] | None:
         """The shares, the last one's significance in standard errors, and the residual. None if it cannot be told."""
         points, design = self._points, np.array(columns)
         weighted = design * points.weight

@@ -4,7 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.response.functions import CROSSTALK_SD, Formula, FormulaFit, fit_formula, resonance, resonance_starts
+from hwnoise.calibration.response.functions import (
+    CROSSTALK_SD,
+    Formula,
+    FormulaFit,
+    fit_formula,
+    resonance,
+    resonance_starts,
+)
 from hwnoise.calibration.response.shapes import Basis
 from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
 from hwnoise.core.arrays import FloatArray
@@ -98,8 +105,15 @@ def best_resonances(points: Points, shares: FloatArray | None) -> FormulaFit:
         good = misfit < _STUCK * max(np.quantile(misfit, 0.25), points.least_dispersion)
         if good.all():
             break
-        usual = np.array([np.median(fit.shares[good][distance[good] == apart]) if (distance[good] == apart).any() else 0.0 for apart in index])[distance]
-        firsts = [np.where(distance, usual * rng.uniform(1 - spread, 1 + spread, usual.shape), 1.0) for spread in _SPREADS]
+        usual = np.array(
+            [
+                np.median(fit.shares[good][distance[good] == apart]) if (distance[good] == apart).any() else 0.0
+                for apart in index
+            ]
+        )[distance]
+        firsts = [
+            np.where(distance, usual * rng.uniform(1 - spread, 1 + spread, usual.shape), 1.0) for spread in _SPREADS
+        ]
         again = [start for first in firsts for start in starts(first)[::2]]
         typical = np.median(fit.parameters[good], axis=0) * [1, 1, 0, 1, 1]
         again += [(typical + start * [0, 0, 1, 0, 0], first) for start, first in again]

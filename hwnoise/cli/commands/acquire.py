@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hwnoise.cli.output import JsonFlag, print_json
-from hwnoise.core.device import Device, Paced
+from hwnoise.core.device import Device, MatrixDevice, Paced
 from hwnoise.core.errors import DeviceError, FileError, InputError
+from hwnoise.core.products.recording import MatrixRecording
 
 if TYPE_CHECKING:
     from hwnoise.core.plan import Plan
@@ -26,6 +27,7 @@ def command(
         float | None, typer.Option(metavar="FRACTION", help="Measure until the noise is known this well.")
     ] = None,
     time_budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Measure for at most this long.")] = None,
+    writes: Annotated[int | None, typer.Option(help="How many matrices to write, on a device that multiplies.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a bench or an emulator into a recording."""
@@ -34,6 +36,11 @@ def command(
     from hwnoise.calibration.measuring.plans import complete_plan
 
     device = open_device(bench)
+    if dry_run and isinstance(device, MatrixDevice):
+        from hwnoise.cli.matrix_plan import preview_writes
+
+        preview_writes(device, writes, as_json)
+        return
     plan = complete_plan(device)
     if dry_run:
         _preview(device, plan, as_json)
@@ -41,7 +48,7 @@ def command(
     if out is None:
         raise InputError("name the recording to write with -o, or ask for --dry-run")
     _check_target(out, bench, resume, overwrite)
-    given = {"precision": precision, "time_budget_s": time_budget}
+    given = {"precision": precision, "time_budget_s": time_budget, "writes": writes}
     goals: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     try:
         with device:
@@ -50,7 +57,10 @@ def command(
         if out.exists():
             typer.echo(f"Stopped. What was finished is in {out}: add --resume to go on.", err=True)
         raise
-    sizes = {"patterns": recording.patterns, "repeats": recording.repeats, "channels": recording.channels}
+    if isinstance(recording, MatrixRecording):
+        sizes = {"writes": recording.writes, "vectors": len(recording.inputs), "channels": recording.channels}
+    else:
+        sizes = {"patterns": recording.patterns, "repeats": recording.repeats, "channels": recording.channels}
     virtual = bool(recording.snapshot and recording.snapshot.virtual)
     if as_json:
         print_json({"out": str(out), **sizes, "virtual": virtual})
