@@ -88,6 +88,10 @@ def observations_of(fit: Fit, dark: FloatArray | None, recordings: Sequence[Reco
     )
     if not (drive.any() and (signal * usable).any()):
         return None
+    # A pattern that counts as dark has no signal for the noise's fit. But it shows the dark level's error like any other.
+    unlit = ~signal.any(axis=1)
+    if dark is not None:
+        signal[unlit] = ((cells.mean[lit][unlit] - dark[np.flatnonzero(lit)[unlit]]) * usable[unlit])
     variance, dark_error = fit.total_variance[lit], np.zeros(cells.channels)
     if cells.is_dark.any():
         dark_error = fit.total_variance[cells.is_dark].mean(axis=0) / cells.repeats[cells.is_dark].sum()

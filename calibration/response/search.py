@@ -112,12 +112,12 @@ def as_matrix(points: Points) -> Path | None:
 
 
 def find_path(path: Path, scope: Scope) -> Path:
-    channels, searched, neighbours_only = len(path.points), scope.random >= _LEAST_SPARE_PATTERNS, not scope.whole
+    channels, searched = len(path.points), scope.random >= _LEAST_SPARE_PATTERNS
     if searched:
         path = _with_rounding(path)
     plain = path
     if scope.uneven and channels > 1:
-        path = _with_leaks(path, neighbours_only)
+        path = _with_leaks(path, scope)
     heaters = scope.own_drives and 1 < channels <= min(_MOST_HEATERS, scope.random - _LEAST_SPARE_PATTERNS)
     if searched and path.excess > FITS and not _is_straight(path):
         if plain.family.basis.terms > 4 and scope.whole and channels <= _MOST_RESONANCES:
@@ -125,7 +125,7 @@ def find_path(path: Path, scope: Scope) -> Path:
         if heaters and path.excess > FITS and (heated := _with_heaters(plain)).beats(path):
             path = heated
             if path.excess > FITS:
-                path = _best(path, _with_leaks(path, neighbours_only))
+                path = _best(path, _with_leaks(path, scope))
     if searched and path.rounding is None and (rounded := _with_rounding(path)) is not path:
         return find_path(first_path(path.points, rounded.rounding), scope)
     return path.refitted() if path.excess > FITS and path.formula is None else path
@@ -158,19 +158,20 @@ def _with_rounding(path: Path) -> Path:
     return _best(path, *trials)
 
 
-def _with_leaks(path: Path, neighbours_only: bool) -> Path:
+def _with_leaks(path: Path, scope: Scope) -> Path:
     """Unmodelled crosstalk hides a curve's finer shape, and the other way round. So the two take turns."""
     found = path
     for _ in range(3):
         points, before = found.weighted, found.excess
-        leaks = find_crosstalk(points, found.family.roomy.smoother(points), neighbours_only=neighbours_only)
+        leaks = find_crosstalk(points, found.family.roomy.smoother(points), neighbours_only=not scope.whole)
         if leaks is None:
             return path
         found = replace(found, leaks=leaks, curves=replace(found.curves, fitted=leaks.unmixed(points, found.fitted)))
         found = found.refitted(family=Family(found.family.roomy, found.family.roomy)).refitted()
         if found.excess < FITS or found.excess > before / 2:
             break
-    return found if found.excess < 1.05 * path.excess else path
+    # Without random patterns, each leak rests on one pattern, which cannot be left out.
+    return found if found.excess < 1.05 * path.excess or not scope.random else path
 
 
 def _powers(path: Path, power: int) -> Points:

@@ -106,7 +106,7 @@ def test_passes_that_cannot_help_are_not_taken(caplog):
 
 
 def test_what_is_no_device_or_no_second_run_is_refused():
-    with pytest.raises(hn.InputError, match="open_device"):
+    with pytest.raises(hn.InputError, match="must be a Device"):
         hn.acquire("bench.toml")
     recording = hn.acquire(hn.Emulator(2, hn.NoiseModel(additive_uncorrelated=1e-4), rng=0))
     with pytest.raises(hn.InputError, match="twice"):

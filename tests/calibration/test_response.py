@@ -125,10 +125,11 @@ def test_the_twin_keeps_drives_that_feed_nothing():
     assert cal.emulator().measure(np.ones((1, 8))).shape == (1, 1, 3)
 
 
-def test_several_fringes_need_many_levels_and_say_so():
+def test_several_fringes_need_many_levels_or_random_patterns():
     drive = np.linspace(0, 1, 401)
     device = hn.Emulator(4, QUIET.replace(response=hn.Table(drive=drive, signal=np.sin(9 * drive) ** 2)), rng=0)
-    assert "misses the measured means" in hn.calibrate(hn.acquire(device)).findings[-1]
-    cal = hn.calibrate(hn.acquire(device, np.linspace(0, 1, 80), repeats=50))
-    assert not any("misses" in finding for finding in cal.findings)
-    np.testing.assert_allclose(cal.noise.signal(np.tile(drive, (4, 1)).T)[:, 0], np.sin(9 * drive) ** 2, atol=0.015)
+    assert "response_misses" in [each.code for each in hn.calibrate(hn.acquire(device, np.linspace(0, 1, 16))).problems]
+    for measured in (hn.acquire(device), hn.acquire(device, np.linspace(0, 1, 80), repeats=50)):
+        cal = hn.calibrate(measured)
+        assert not cal.problems
+        np.testing.assert_allclose(cal.noise.signal(np.tile(drive, (4, 1)).T)[:, 0], np.sin(9 * drive) ** 2, atol=0.015)
