@@ -89,7 +89,7 @@ def fit_response(
 ) -> Response | None:
     """`dark` is each burst's dark level. `feeds` and `function` are what the user gave `calibrate`."""
     formula = None if function is None else UserFunction.of(function)
-    if (seen := observations_of(fit, dark, recordings)) is None:
+    if (seen := observations_of(fit, dark, probes, recordings)) is None:
         if (feeds is not None or formula) and any(recording.drive is None for recording in recordings):
             raise InputError("feeds and response need the drive of each pattern, and the recording has none")
         return None

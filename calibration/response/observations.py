@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from hwnoise.calibration.data.bursts import Repeats
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.likelihood import Fit
-from hwnoise.calibration.response.smoothers import Points
+from hwnoise.calibration.response.smoothers import TINY, Points
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 from hwnoise.core.noise.response import interpolate
 from hwnoise.core.probes import Role
@@ -17,7 +19,6 @@ from hwnoise.core.recording import Recording
 
 PATTERN = -1
 """The role of a row that is no probe."""
-_SPIKE_SIGMAS = 6.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Observations:
         return Points(drive, signal, weight, error, self.dark_error, self.shared)
 
 
-def observations_of(fit: Fit, dark: FloatArray | None, recordings: Sequence[Recording]) -> Observations | None:
+def observations_of(fit: Fit, dark: FloatArray | None, probes: Cells | None, recordings: Sequence[Recording]) -> Observations | None:
     """None without drives, or without any signal."""
     cells, lit = fit.cells, ~fit.cells.is_dark
     bursts = [burst for burst in cells.bursts if not burst.is_dark]
@@ -95,7 +96,6 @@ def observations_of(fit: Fit, dark: FloatArray | None, recordings: Sequence[Reco
     variance, dark_error = fit.total_variance[lit], np.zeros(cells.channels)
     if cells.is_dark.any():
         dark_error = fit.total_variance[cells.is_dark].mean(axis=0) / cells.repeats[cells.is_dark].sum()
-    runs = np.array([burst.run for burst in bursts])
     found = Observations(
         drive,
         signal,
@@ -103,88 +103,55 @@ def observations_of(fit: Fit, dark: FloatArray | None, recordings: Sequence[Reco
         usable,
         np.empty((0, cells.channels)),
         np.full(len(drive), PATTERN),
-        runs,
-        np.cumsum(cells.repeats[lit]).astype(np.int64),
+        np.array([burst.run for burst in bursts]),
+        np.array([burst.start for burst in bursts]),
         dark_error,
         np.clip(1 - fit.private_share[lit].mean(axis=0, dtype=np.float64), 0.0, 1.0),
     )
-    for run, recording in enumerate(recordings):
-        rows = np.flatnonzero(runs == run)
-        if recording.probes is not None and dark is not None and rows.size == recording.patterns:
-            unsettled = recording.repeats - max(len(bursts[row]) for row in rows)
-            found = _with_probes(found, rows, variance[rows], dark[np.flatnonzero(lit)[rows]], recording, unsettled)
-    return found
+    return found if probes is None else _with_probes(found, variance, probes, recordings)
 
 
 def _with_probes(
-    found: Observations, rows: IntArray, variance: FloatArray, dark: FloatArray, recording: Recording, unsettled: int
+    found: Observations, variance: FloatArray, probes: Cells, recordings: Sequence[Recording]
 ) -> Observations:
-    """`rows` are the recording's patterns. The probes borrow their noise level, dark level and saturation from them."""
-    probes = recording.probes
-    assert probes is not None
-    lit = np.flatnonzero(~probes.is_dark & (probes.before < rows.size))
-    if (repeats := probes.repeats - unsettled) < 2 or not lit.size:
+    """The probes borrow their noise level from the patterns, whose `variance` was fitted."""
+    lit = np.flatnonzero(~probes.is_dark & probes.usable.any(axis=1))
+    bursts = [probes.bursts[row] for row in lit]
+    signal, usable = probes.signal[lit], probes.usable[lit] & found.usable.any(axis=0)
+    drive = np.array([burst.drive for burst in bursts], np.float64)
+    if not lit.size or not recordings or _were_rescaled(found, drive, signal * usable):
         return found
-    signal, usable = found.signal[rows], found.usable[rows]
-    order = np.argsort(signal, axis=0)
-    knots, levels = (np.ascontiguousarray(np.take_along_axis(each, order, 0).T) for each in (signal, variance))
-    shape = (lit.size, recording.channels)
-    mean, half_step, error = np.empty(shape), np.empty(shape), np.empty(shape)
-    for row, probe in enumerate(lit):
-        readings = probes.readings[probe, unsettled:] - dark[probes.before[probe]]
-        with np.errstate(invalid="ignore"):
-            expected = interpolate(np.nan_to_num(readings.mean(axis=0)), np.ones(len(knots)), knots, levels)
-        mean[row], half_step[row], own = _summary(readings, expected)
-        error[row] = np.maximum(expected, own / 2) / repeats
-
+    order = np.argsort(found.signal, axis=0)
+    knots, levels = (np.ascontiguousarray(np.take_along_axis(each, order, 0).T) for each in (found.signal, variance))
+    expected = interpolate(signal, np.ones(len(knots)), knots, levels)
     # Beyond the usable patterns, on a side where one had to be left out, the detector saturates.
-    trusted = np.isfinite(mean) & usable.any(axis=0)
     for sign in (1, -1):
-        limit = np.where(usable, sign * signal, -np.inf).max(axis=0)
-        trusted &= ~((sign * mean > limit) & (sign * signal > limit).any(axis=0))
-    if not _agrees(probes.drive[lit], mean, trusted, found.drive[rows], signal, usable):
-        return found
-    first_of_pattern, first_of_probe = recording.first_readings()
-    first_reading = found.first_reading.copy()
-    first_reading[rows] = first_of_pattern
-    found = replace(found, first_reading=first_reading, probe_repeats=repeats)
-    added: dict[str, NDArray[Any]] = {
-        "drive": probes.drive[lit],
-        "signal": np.where(trusted, mean, 0.0),
-        "error": np.where(trusted, error, 1.0),
-        "usable": trusted,
-        "half_step": np.where(trusted, half_step, 0.0),
-        "role": probes.role[lit],
-        "run": np.full(lit.size, found.run[rows[0]]),
-        "first_reading": first_of_probe[lit],
+        limit = np.where(found.usable, sign * found.signal, -np.inf).max(axis=0)
+        usable &= ~((sign * signal > limit) & (sign * found.signal > limit).any(axis=0))
+    starts = [recording.first_readings()[1] for recording in recordings]
+    roles = [np.empty(0) if recording.probes is None else recording.probes.role for recording in recordings]
+    added: dict[str, ArrayLike] = {
+        "drive": drive,
+        "signal": signal * usable,
+        # A steep slope can make a probe noisier than any pattern of the same signal.
+        "error": np.maximum(expected, probes.variance[lit] / 2) / probes.repeats[lit, None],
+        "usable": usable,
+        "half_step": np.where(usable, [_half_step(burst) for burst in bursts], 0.0),
+        "role": [roles[burst.run][np.searchsorted(starts[burst.run], burst.start, "right") - 1] for burst in bursts],
+        "run": [burst.run for burst in bursts],
+        "first_reading": [burst.start for burst in bursts],
     }
     joined: dict[str, Any] = {name: np.concatenate([getattr(found, name), more]) for name, more in added.items()}
-    return replace(found, **joined)
+    return replace(found, **joined, probe_repeats=int(np.median(probes.repeats[lit])))
 
 
-def _agrees(
-    drive: FloatArray, mean: FloatArray, trusted: BoolArray, patterns: FloatArray, signal: FloatArray, usable: BoolArray
-) -> bool:
-    """False if the probes span far more or less than the patterns: one of the two was rescaled after measuring."""
-    ratio = np.abs(mean).max(where=trusted, initial=0.0) / np.abs(signal).max(where=usable, initial=1e-300)
-    return bool(0.2 < ratio < 50 or drive.max() > 2 * patterns.max())
+def _were_rescaled(patterns: Observations, drive: FloatArray, signal: FloatArray) -> bool:
+    """Whether the probes reach far more or less than the patterns, as when only those were put into another unit."""
+    ratio = np.abs(signal).max() / np.abs(patterns.signal).max(where=patterns.usable, initial=TINY)
+    return not (0.2 < ratio < 50 or drive.max() > 2 * patterns.drive.max())
 
 
-def _summary(readings: FloatArray, expected: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The mean, the half step and the variance of readings (repeat, channel), without spikes. NaN if unusable."""
+def _half_step(burst: Repeats) -> FloatArray:
+    readings, half = burst.take(), len(burst) // 2
     with np.errstate(invalid="ignore"):
-        suspect = ~(np.abs(readings - readings.mean(axis=0)).max(axis=0) <= (_SPIKE_SIGMAS - 1) * np.sqrt(expected))
-    if suspect.any():
-        some = readings[:, suspect]
-        finite = np.isfinite(some)
-        count = finite.sum(axis=0)
-        ordered = np.sort(np.where(finite, some, np.inf), axis=0)
-        middle = np.where(count > 0.9 * len(some), ordered[count // 2 - (count == 0), np.arange(count.size)], np.nan)
-        distance = np.abs(np.where(finite, some, np.nan) - middle)
-        spread = np.maximum(1.5 * np.sort(distance, axis=0)[len(some) // 2], np.sqrt(expected[suspect]))
-        # Sparse counts lie many deviations apart, and are no spikes. So two of the smallest steps are always allowed.
-        step = np.min(distance, axis=0, where=distance > 0, initial=np.inf)
-        readings[:, suspect] = np.where(distance <= _SPIKE_SIGMAS * spread + 2 * step, some, middle)
-    half = len(readings) // 2
-    half_step = (readings[-half:].mean(axis=0) - readings[:half].mean(axis=0)) / 2
-    return readings.mean(axis=0), half_step, readings.var(axis=0, ddof=1)
+        return np.asarray(readings[-half:].mean(axis=0) - readings[:half].mean(axis=0)) / 2
