@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwnoise.calibration.data.bursts import bursts_of
+from hwnoise.calibration.data.bursts import bursts_of, probe_bursts
 from hwnoise.calibration.fit.likelihood import Fit, maximize, refined
 from hwnoise.calibration.fit.signal_error import deconvolved, without_trust_in_faint_signals
 from hwnoise.calibration.fit.start import SLOTS, Slot, confounded, first_fit, identifiable, index_of
+from hwnoise.calibration.response.curves import fit_response
 from hwnoise.calibration.screening.screen import Screened, screen
 from hwnoise.calibration.structure.agreement import Disagreement
 from hwnoise.calibration.structure.search import Search, with_drive_noise
@@ -40,11 +41,18 @@ class Analysis:
     """Where even the plainest model lacks the data's variances or leading correlations."""
 
 
-def analyse(recordings: Sequence[Recording], absent: frozenset[str]) -> Analysis:
+def analyse(
+    recordings: Sequence[Recording], absent: frozenset[str], feeds: object = None, function: object = None
+) -> Analysis:
+    """`feeds` and `function` are what the user knows of the response."""
     first = recordings[0]
     slots = [slot for name, slot in SLOTS.items() if name not in absent]
     totals_only = first.channels == 1 or not first.simultaneous
-    fit, screened = screen(bursts_of(recordings), _private(slots) if totals_only else slots, first.interval_s)
+    respond = functools.partial(fit_response, recordings=recordings, feeds=feeds, function=function)
+    probes = [burst for run, recording in enumerate(recordings) for burst in probe_bursts(recording, run)]
+    fit, screened = screen(
+        bursts_of(recordings), _private(slots) if totals_only else slots, first.interval_s, respond, probes
+    )
     if not totals_only and fit.cells.live.sum() < 2:
         totals_only, fit = True, first_fit(fit.cells, _private(slots))
     sample = Sample(fit.cells)

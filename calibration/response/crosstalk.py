@@ -165,7 +165,8 @@ class _Search:
         if not known.any() or np.mean(known[self._live]) < 0.9 * np.mean(self._live[sources]):
             return None
         scatter = (points.weight * (left - free.fitted(left)) ** 2).sum(axis=1) / np.maximum(dof, 1.0)
-        dispersion = np.maximum(scatter * (dof > 8), max(points.least_dispersion, np.median(scatter[self._live])))
+        least = (points.weight * points.error).sum(axis=1) / np.maximum(points.counts, 1) + ~self._live
+        dispersion = np.maximum(scatter * (dof > 8), least * max(1.0, np.median((scatter / least)[self._live])))
         variances = variances * dispersion[:, None]
         squares = values**2 / variances * known
         single = (squares > max(_SIGMAS**2, 2 * np.log(500 * channels**2))) & (np.abs(values) > _LEAST)

@@ -76,7 +76,9 @@ class Observations:
         return Points(drive, signal, weight, error, self.dark_error, self.shared)
 
 
-def observations_of(fit: Fit, dark: FloatArray | None, probes: Cells | None, recordings: Sequence[Recording]) -> Observations | None:
+def observations_of(
+    fit: Fit, dark: FloatArray | None, probes: Cells | None, recordings: Sequence[Recording]
+) -> Observations | None:
     """None without drives, or without any signal."""
     cells, lit = fit.cells, ~fit.cells.is_dark
     bursts = [burst for burst in cells.bursts if not burst.is_dark]
@@ -92,7 +94,7 @@ def observations_of(fit: Fit, dark: FloatArray | None, probes: Cells | None, rec
     # A pattern that counts as dark has no signal for the noise's fit. But it shows the dark level's error like any other.
     unlit = ~signal.any(axis=1)
     if dark is not None:
-        signal[unlit] = ((cells.mean[lit][unlit] - dark[np.flatnonzero(lit)[unlit]]) * usable[unlit])
+        signal[unlit] = (cells.mean[lit][unlit] - dark[np.flatnonzero(lit)[unlit]]) * usable[unlit]
     variance, dark_error = fit.total_variance[lit], np.zeros(cells.channels)
     if cells.is_dark.any():
         dark_error = fit.total_variance[cells.is_dark].mean(axis=0) / cells.repeats[cells.is_dark].sum()
