@@ -74,7 +74,7 @@ def _problems(response: Response) -> Iterator[Problem]:
     if response.matrix_device:
         yield Problem(
             code="matrix_device",
-            message="Every channel follows a weighted sum of many drives: this is a matrix device, not a row of neurons. "
+            message="Every channel follows a weighted sum of many drives: this is a matrix device. "
             "Its channels cannot be set one by one, so a network placed on them loses most of its range. Make it a "
             "MatrixDevice, whose weights can be programmed, or calibrate hn.Products(measured, inputs=drives).",
         )

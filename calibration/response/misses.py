@@ -1,7 +1,7 @@
 """What the response misses on random patterns that it was not fitted to, as terms of the model.
 
-The two halves of a probe share its miss, but not their white noise. So the product of their errors estimates the squared
-miss, with no model of that noise. Only drift that the model already holds has to be taken off.
+The two halves of a probe share its miss, but not their white noise. So the product of their errors estimates the
+squared miss, with no model of that noise. Only drift that the model already holds has to be taken off.
 """
 
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ class Errors:
         return np.asarray((self.error**2 - self.half_step**2 - slow) * self.usable)
 
     def along(self, vectors: FloatArray, scale: FloatArray) -> FloatArray:
-        """`squares`, summed over the probes, of the errors times `scale` when projected on vectors (channel, vector)."""
+        """The sum of `squares`, of the errors times `scale` when projected on vectors (channel, vector)."""
         total = (((self.error * scale) @ vectors) ** 2 - ((self.half_step * scale) @ vectors) ** 2).sum(axis=0)
         for term, share in self.slow.items():
             if term.shared:

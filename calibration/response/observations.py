@@ -91,7 +91,7 @@ def observations_of(
     )
     if not (drive.any() and (signal * usable).any()):
         return None
-    # A pattern that counts as dark has no signal for the noise's fit. But it shows the dark level's error like any other.
+    # A pattern that counts as dark was given no signal. But it shows the dark level's error like any other.
     unlit = ~signal.any(axis=1)
     if dark is not None:
         signal[unlit] = (cells.mean[lit][unlit] - dark[np.flatnonzero(lit)[unlit]]) * usable[unlit]
