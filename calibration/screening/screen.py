@@ -72,11 +72,9 @@ def screen(
         raise InputError(f"readings of {largest:.2g} are too large to compute with: use a larger unit")
     bursts, moments, settling, not_settled = without_unsettled(bursts, moments, interval_s)
     bursts, moments, gaps = patches.without_gaps(bursts, moments, interval_s)
-    look, hits = _without_wild(bursts, moments)
+    look, hits, telegraph = _without_events(survey(bursts, moments))
+    bursts = look.cells.bursts
     del moments
-    telegraph, bursts = find_telegraph(look.cells, look.moments, look.step)
-    if telegraph:
-        look = survey(bursts, moments_of(bursts), look)
 
     fit = first_fit(look.cells, slots, rough=True)
     if not look.counts and dark_is_clipped(fit, look.step):
@@ -145,17 +143,21 @@ def screen(
     )
 
 
-def _without_wild(bursts: Sequence[Repeats], moments: Moments) -> tuple[Survey, list[Hits]]:
-    """A survey of the bursts with their spikes flattened, and those spikes."""
-    look, hits = survey(bursts, moments), []
+def _without_events(look: Survey) -> tuple[Survey, list[Hits], list[Telegraph]]:
+    """The survey without spikes and telegraph jumps, and those. Either can hide the other, so they take turns."""
+    hits: list[Hits] = []
+    telegraph: list[Telegraph] = []
     for _ in range(_SPIKE_PASSES):
+        if not telegraph:
+            telegraph, bursts = find_telegraph(look.cells, look.moments, look.step)
+            look = survey(bursts, moments_of(bursts), look) if telegraph else look
         # A huge spike can make a channel seem dead, and one in a quiet cell still reaches a network.
         tested = look.cells.usable | look.unresolved | (look.dead & look.moments.finite & (look.cells.dof > 0)[:, None])
         if not (found := find_spikes(replace(look.cells, usable=tested), look.moments, look.step)):
             break
-        hits, bursts = hits + found, without_spikes(bursts, found)
+        hits, bursts = hits + found, without_spikes(look.cells.bursts, found)
         look = survey(bursts, moments_of(bursts), look)
-    return look, hits
+    return look, hits, telegraph
 
 
 def _measured_again(cells: Cells, moments: Moments, dark: FloatArray) -> Cells:
