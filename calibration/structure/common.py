@@ -40,10 +40,16 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
     for sources in [turn[:, :-1].T @ mixing] * bool(sizes[-1] ** 2 < chance) + [mixing]:
         if (direction := _one_signed(sources, sharpness)) is None and sources is not mixing:
             continue
-        direction = _with_rest(sources, np.eye(len(sources))[0] if direction is None else direction, information)
-        loadings = direction @ sources
-        if sources is mixing and np.mean(((loadings - mixing[0]) * sharpness) ** 2) < _CLEAR**2:
+        direction = np.eye(len(sources))[0] if direction is None else direction
+        strongest = direction @ sources
+        unchanged = sources is mixing and np.mean(((strongest - mixing[0]) * sharpness) ** 2) < _CLEAR**2
+        # The few weakest channels settle that direction. The channels' mean is steadier, where no other source leads it.
+        leads = not unchanged and 2 * strongest**2 @ information > np.sum(sources**2 @ information)
+        if leads or _rest_is_one_signed(sources, direction, information):
+            direction = sources @ information / np.linalg.norm(sources @ information)
+        elif unchanged:
             break
+        loadings = direction @ sources
         # A channel that hardly sees the source takes the usual loading, and not its own error.
         trust = 1 - 1 / (1 + (np.average(loadings, weights=information) * sharpness / _CLEAR) ** 4)
         mean = np.average(loadings, weights=trust * brightness)
@@ -58,14 +64,12 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
     return model
 
 
-def _with_rest(sources: FloatArray, direction: FloatArray, weights: FloatArray) -> FloatArray:
-    """If what `direction` leaves is of one sign but for a few channels, the direction of the channels' mean instead."""
+def _rest_is_one_signed(sources: FloatArray, direction: FloatArray, weights: FloatArray) -> bool:
+    """Whether what `direction` leaves also reaches the channels with one sign, but for a few."""
     mean = sources @ weights
     left = (mean - direction * (direction @ mean)) @ sources
     reached = left > _FAINT * np.sqrt(np.average(left**2, weights=weights))
-    if np.average(reached, weights=weights) > 1 - 2 * _MOST_UNREACHED:
-        return np.asarray(mean / np.linalg.norm(mean))
-    return direction
+    return bool(np.average(reached, weights=weights) > 1 - 2 * _MOST_UNREACHED)
 
 
 def _one_signed(sources: FloatArray, sharpness: FloatArray) -> FloatArray | None:

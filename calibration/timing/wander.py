@@ -115,7 +115,7 @@ def time_behaviour(fit: Fit, sample: Sample) -> TimeBehaviour:
         terms = list(sums.attribute(excess, errors, steady > 0))
         for term, curve in scales.curves(terms).items() if terms else ():
             if (memories := fit_memories(curve, longest)) and memories.sizes.size:
-                memories = _with_scatter(memories, steady[term], sample.whole)
+                memories = _with_scatter(memories, steady[term], curve.floors[0], sample.whole)
                 drifts[term], kept[term] = _within(memories, lines.get(term, []), sample.whole)
     drifts = dict(sorted(drifts.items()))
     inflation, private_inflation = _inflation(fit, sums, sample.whole, drifts, kept)
@@ -139,22 +139,23 @@ def _drift(found: Memories, had: FloatArray, total: float, lines: list[Line], ho
     return Drift(wanders=wanders, lines=lines, holds_readings=holds)
 
 
-def _with_scatter(found: Memories, scatter: float, stretches: Stretches) -> Memories:
+def _with_scatter(found: Memories, scatter: float, floor: float, stretches: Stretches) -> Memories:
     """The wanders, with the variance that the bursts had, but with their steps as they were measured.
 
     Most of a slow drift lies beyond the longest scale, and shows only in the `scatter`. Any more of it is a trend.
+    `floor` is what other terms add to the scatter's error.
     """
 
     def shown(wanders: Memories) -> FloatArray:
         return wanders.sizes * (1 - wanders.each(stretches.mean_correlation))
 
     missing = scatter - found.white - shown(found).sum()
-    if found.memories.max() < stretches.duration / _LEVELLED_OFF or abs(missing) < _NOTABLE_SHARE * scatter:
+    if abs(missing) < _NOTABLE_SHARE * (scatter + floor):
         return found
-    if missing > 0 and not found.smooth.any():
+    if missing > 0 and not np.any(found.smooth & (found.memories > stretches.duration / _LEVELLED_OFF)):
         trend = {"sizes": 1e-6 * missing, "memories": 2 * stretches.duration / 3, "smooth": True}
         found = replace(found, **{name: np.append(getattr(found, name), value) for name, value in trend.items()})
-    slowest = int(np.argmax(found.smooth if found.smooth.any() else found.memories))
+    slowest = int(np.argmax(found.memories * (found.smooth if missing > 0 else 1)))
     wanted = max(shown(found)[slowest] + missing, shown(found)[slowest] / 10)
     for _ in range(_MATCHING_STEPS):
         factors = np.where(np.arange(len(found.sizes)) == slowest, wanted / shown(found)[slowest], 1.0)
