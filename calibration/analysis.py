@@ -1,5 +1,6 @@
 """The order of the steps: screen, fit, see what is identifiable, then let in structure and drift."""
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 

@@ -20,6 +20,7 @@ from hwnoise.io.toml_files import Document
 PROBLEM_CODES = (
     *("dead_channel", "drift", "hum", "missing", "no_dark", "not_identifiable", "not_repeatable", "not_settled"),
     *("outliers", "poor_fit", "quantization", "saturation", "weak_data"),
+    *("function_misses", "matrix_device", "response_misses"),
 )
 _FORMAT_VERSION = 1
 _GROUPS = ("limits", "max", "min")
