@@ -20,7 +20,7 @@ from hwnoise.core.noise.response import Linear, Table
 from hwnoise.core.products.recording import MatrixRecording
 from hwnoise.core.products.scatter import GrowthName
 from hwnoise.core.provenance import Conditions, Provenance
-from hwnoise.emulator.sampling.cells import respond
+from hwnoise.emulator.sampling.cells import reach, respond
 
 _WEIGHT_BINS, _WEIGHT_POINTS = 6, 33
 _LEAST_IN_BIN = 20
@@ -56,7 +56,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
     if recording.channels > 1 and recording.simultaneous and (found := shared.output_correlation(noise.residuals)):
         estimates["output_correlation"] = found
     missed_share = (missed + missed_by_power * recording.drives / 5) / float(held_out.measured.var(axis=0).mean())
-    full = np.ones(recording.weights.shape[1:])
+    largest = reach(cells.model, (recording.drives, recording.channels))[1]
     return Calibration(
         noise=output,
         matrix=matrix,
@@ -65,7 +65,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
         term_covariance=shared.term_covariance(output, math.sqrt(2 / noise.residuals.size)),
         findings=[*_findings(matrix, cells), *growth_finding(growth.scatter.growth)],
         product_evidence=held_out.evidence(
-            shared.shown_correlation(growth.scatter.covariance), (respond(cells.model, full) - 1).round(5)
+            shared.shown_correlation(growth.scatter.covariance), (largest - 1).round(5)
         ),
         provenance=Provenance(
             **{name: getattr(snapshot, name, None) for name in Conditions.model_fields},

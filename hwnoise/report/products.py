@@ -77,7 +77,7 @@ def product_sections(cal: Calibration) -> list[Section]:
 def _cells(cal: Calibration, evidence: ProductEvidence) -> list[Plot]:
     plots, sides = [], ("output", "input")
     if (errors := evidence.cell_errors) is not None:
-        what = "Each fitted weight less the intended one" if cal.products else "Each cell at full setting, less 1"
+        what = "Each fitted weight less the intended one" if cal.products else "The most that each cell holds, less 1"
         caption = f"{what}, as a share of the largest weight."
         plots.append(Plot(caption, partial(_map, 100 * errors, None, sides, "error (%)")))
     elif cal.products:
