@@ -8,10 +8,11 @@ import numpy as np
 from hwnoise.calibration.data.bursts import Repeats
 from hwnoise.calibration.data.cells import Moments, moments_of, shrunk
 from hwnoise.calibration.fit.chi_square import sigmas
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray
 
 _CLEAR = 3.5  # standard errors, which chance reaches in 1 of 2,000 recordings or fewer
 _LEAST_RETURNS = 3
+_STEADY_COURSE = 2.3  # standard errors, for one series: of a few returns, even a straight line gives only 2.7
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,14 @@ class DarkLevels:
         return np.concatenate([self.at(burst.run, np.array([burst.middle])) for burst in bursts])
 
 
-def _track(dark: Repeats, mean: FloatArray, variance: FloatArray, known: np.ndarray) -> _Track:
+def _track(dark: Repeats, mean: FloatArray, variance: FloatArray, known: BoolArray) -> _Track:
     first = shrunk(mean, variance / len(dark), known)
     steady = _Track(np.zeros(1), first[None])
     if len(dark.returns) < _LEAST_RETURNS:
         return steady
     returns, repeats = moments_of(dark.returns), len(dark.returns[0])
     # A return that is noisier than the first dark holds light, a spike, or the tail of the pattern before it.
-    ratio = np.divide(returns.variance, variance, out=1e9 * (returns.variance > 0), where=variance > 0)
+    ratio = np.divide(returns.variance, variance, out=np.where(returns.variance > 0, np.inf, 0.0), where=variance > 0)
     dof = 1 / (1 / (repeats - 1) + 1 / max(len(dark) - 1, 1))
     trusted = returns.finite & known & (sigmas(ratio, dof) < _CLEAR)
     if sigmas(np.median(ratio), dof * len(dark.returns)) > _CLEAR or not trusted.any(axis=1).all():
@@ -90,7 +91,6 @@ def _lasting(shifts: FloatArray, first_error_share: float) -> FloatArray:
     # Von Neumann's ratio: for independent values it is 1, with this variance.
     agreement = (1 - quick / whole) / np.sqrt((count - 2) / (count**2 - 1) / dof)
     moved = fdtrc(dof, dof * (count - 1), off) < 2 * ndtr(-_CLEAR)
-    # Of a few returns, even a straight line gives only 2.7 standard errors.
-    if agreement > min(_CLEAR, 2.3 * np.sqrt(dof)):
+    if agreement > min(_CLEAR, _STEADY_COURSE * np.sqrt(dof)):
         return np.asarray(level + (1 - quick / whole) * course)
     return np.broadcast_to(moved * level, shifts.shape)

@@ -8,6 +8,10 @@ from hwnoise.core.arrays import BoolArray
 from hwnoise.core.calibration import Problem
 
 _MOST_CHANNELS, _SHOTS, _BURSTS = 64, 256, 4
+_SHOTS_PER_CHANNEL, _SPARE_SHOTS = 4, 30  # with fewer, chance alone makes the least eigenvalue small
+_LEAST_OWN = 1e-4  # of the median eigenvalue: under it, what a channel has of its own is the rounding in a text file
+_SINGULAR = 1e-12  # the rounding of float64
+_SAME_WEIGHT = 0.02  # a sum, a difference or a mean weighs its parts alike; shared noise does not
 
 
 def computed_channels(cells: Cells) -> BoolArray:
@@ -19,15 +23,15 @@ def computed_channels(cells: Cells) -> BoolArray:
     rows = np.flatnonzero(cells.usable[:, channels].all(axis=1))
     rows = rows[:: max(1, -(-rows.size // _BURSTS))]
     steps = [np.diff(cells.bursts[row].take(channels, _SHOTS), axis=0) for row in rows.tolist()]
-    if sum(map(len, steps)) < 4 * channels.size + 30:
+    if sum(map(len, steps)) < _SHOTS_PER_CHANNEL * channels.size + _SPARE_SHOTS:
         return computed
     scatters = np.array([part.T @ part for part in steps])
     scale = np.sqrt(np.einsum("bcc->c", scatters)) + np.finfo(np.float64).tiny ** 0.25
     scatters /= np.outer(scale, scale)
     correlation = scatters.sum(axis=0)
     # Where all noise is shared, most of a burst's eigenvalues vanish, and no channel is to blame.
-    least = 1e-4 * np.linalg.eigvalsh(scatters)[:, (channels.size - 1) // 2].min()
-    if least < 1e-12 or np.linalg.eigvalsh(correlation)[0] >= least:
+    least = _LEAST_OWN * np.linalg.eigvalsh(scatters)[:, (channels.size - 1) // 2].min()
+    if least < _SINGULAR or np.linalg.eigvalsh(correlation)[0] >= least:
         return computed
     if not np.diag(correlation).all():
         return computed
@@ -37,8 +41,8 @@ def computed_channels(cells: Cells) -> BoolArray:
         if 1 - weights @ correlation[kept, index] > least * channels.size:
             kept.append(index)
             continue
-        sizes = (np.abs(weights) / scale[kept])[np.abs(weights) > 0.02 * np.abs(weights).max()]
-        computed[channels[index]] = np.ptp(sizes) < 0.02 * sizes.max()
+        sizes = (np.abs(weights) / scale[kept])[np.abs(weights) > _SAME_WEIGHT * np.abs(weights).max()]
+        computed[channels[index]] = np.ptp(sizes) < _SAME_WEIGHT * sizes.max()
     return computed
 
 

@@ -10,7 +10,9 @@ from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.fit.start import Slot, first_fit
 from hwnoise.core.arrays import BoolArray, FloatArray
 
-_CLEARLY_BETTER = 25.0  # in log-likelihood
+_CLEARLY_BETTER = 25.0  # in log-likelihood: 7 standard errors, since a wrong offset moves every term
+_CLEAR, _PRESENT = 4.0, 2.0  # standard errors: to call a dark clipped, and to believe an additive term
+_UNEQUAL = 4.0  # the variance of the channels' dark levels over that of a reading: they then differ by 2 σ
 
 
 def dark_is_clipped(fit: Fit, step: FloatArray) -> bool:
@@ -19,7 +21,7 @@ def dark_is_clipped(fit: Fit, step: FloatArray) -> bool:
     constant = (cells.variance[cells.is_dark] == 0) & (cells.dof[cells.is_dark] > 0)[:, None] & cells.live & (step > 0)
     if index is None or not constant.any():
         return False
-    return bool(fit.model.variances[index] - 4 * fit.errors[index] > np.median(step) ** 2)
+    return bool(fit.model.variances[index] - _CLEAR * fit.errors[index] > np.median(step) ** 2)
 
 
 def unknown_dark(cells: Cells) -> BoolArray:
@@ -28,7 +30,7 @@ def unknown_dark(cells: Cells) -> BoolArray:
     unknown = ~usable.any(axis=0)
     if usable.any() and unknown.any() and cells.usable[:, ~unknown][~cells.is_dark].any():
         row = np.flatnonzero(cells.is_dark)[np.argmax(usable.sum(axis=1))]
-        if cells.mean[row, cells.usable[row]].var() > 4 * cells.variance[row, cells.usable[row]].mean():
+        if cells.mean[row, cells.usable[row]].var() > _UNEQUAL * cells.variance[row, cells.usable[row]].mean():
             return np.asarray(unknown)
     return np.zeros(cells.channels, bool)
 
@@ -39,7 +41,7 @@ def above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] |
     if len(cells.bursts) < 3 or additive is None:
         return None
     below_zero = cells.mean[cells.usable].min() < 0
-    if not below_zero and fit.model.variances[additive] > 2 * fit.errors[additive]:
+    if not below_zero and fit.model.variances[additive] > _PRESENT * fit.errors[additive]:
         return None
     dark = np.full((1, 1), np.quantile(cells.mean[cells.usable], 0.5 / len(cells.bursts)))
     shifted = first_fit(replace(cells, signal=(cells.mean - dark) * cells.usable), slots, rough=True)

@@ -16,7 +16,20 @@ from hwnoise.core.errors import InputError
 _CLEARANCE = 3.5  # standard deviations from a rail, at which clipping takes 0.04% of the variance
 _DEVIATION_PER_MEAN_DEVIATION = 1.6  # 1.25 for a Gaussian, and more to make up for what a rail cuts off
 _LEAST_LEVELS = 4
-_HOLD_VALUES, _HOLD_BURSTS = 1 << 14, 5
+_HOLD_VALUES, _HOLD_BURSTS, _HOLD_SHOTS = 1 << 14, 5, 256
+_LEAST_CHANGES = 5  # of which equal spacing is no chance
+
+_FALSE_RAILS = 1e-4  # the share of clean recordings that show a rail, for each side and each way to find it
+_BULK = 5.6  # mean deviations, which is 4.5 σ
+_FLOAT_TIES = 1e-4  # that a cell may have without any converter
+_TIE_MARGIN = 1.5  # on the ties that a Gaussian would give, for skewed noise and uneven codes
+
+_LEVEL_MARGIN = 1.5  # on the variance of a level's error, since successive steps share a reading
+_LEVEL_TRUST = 0.02  # no level is trusted to better, so that a slight misfit in precise data is not called saturation
+_TOP_LEVELS, _SUSPECT = 3, 2.0  # one of the top levels must lie so many errors under the curve, for a knee to be sought
+_DROPPED_LEVEL_COST = 5.0  # in χ²: what leaving out a level must gain
+_CLEAR, _MOST_LEFT = 4.5, 0.85  # a knee takes a level so many errors under the curve, and to this share of it
+_SURE_MEANS = 0.02  # their error over the top signal
 
 
 @dataclass(frozen=True)
@@ -57,8 +70,8 @@ def _hold(cells: Cells) -> int:
     """How often each shot comes in a row, as when an instrument is read faster than it updates."""
     channels, holds = cells.some_channels(_HOLD_VALUES), []
     for burst in cells.bursts[:: -(-len(cells.bursts) // _HOLD_BURSTS)]:
-        changes = np.flatnonzero(((shots := burst.take(channels, 256))[1:] != shots[:-1]).any(axis=1))
-        if changes.size > 4:
+        changes = np.flatnonzero(((shots := burst.take(channels, _HOLD_SHOTS))[1:] != shots[:-1]).any(axis=1))
+        if changes.size >= _LEAST_CHANGES:
             runs = np.diff(changes)
             # Under coarse rounding, runs are as often short as long.
             holds.append(runs.max() if runs.max() <= runs.min() + 1 else 1)
@@ -77,20 +90,26 @@ def _rail(cells: Cells, moments: Moments, step: FloatArray, side: int, held: int
         count = -(-moments.ties[index, max(side, 0)] // held) * (extremes[index] == edge)
         deviation, distance = np.sqrt(cells.variance[index]), np.abs(edge - cells.mean[index])
         # Far from the bulk, a repeated value is a glitch. And a noiseless dark is no rail.
-        counted = (count > 0) & cells.usable[index] & (distance <= 5.6 * moments.mean_deviation[index]) & (noisiest > 0)
+        counted = (
+            (count > 0) & cells.usable[index] & (distance <= _BULK * moments.mean_deviation[index]) & (noisiest > 0)
+        )
         counted &= (deviation > 0) | (cells.signal[index] != 0) | noisy_dark
         deviation = np.where(deviation > 0, deviation, np.where(counted, noisiest / 2, 1.0))
-        density = np.exp(-0.5 * (np.maximum(distance - step / 2, 0) / deviation) ** 2) / (2.5 * deviation)
+        density = np.exp(-0.5 * (np.maximum(distance - step / 2, 0) / deviation) ** 2) / (
+            np.sqrt(2 * np.pi) * deviation
+        )
         ties += counted * (count - 1)
-        chance += counted * (1e-4 + np.minimum(1.5 * step * density, 1.0) * cells.dof[index])
+        chance += counted * (_FLOAT_TIES + np.minimum(_TIE_MARGIN * step * density, 1.0) * cells.dof[index])
 
     def surprising(count: FloatArray, expected: FloatArray, rarity: float) -> BoolArray:
         return np.asarray((count >= 2) & (gammainc(np.maximum(count, 1), expected) < rarity))
 
-    own = surprising(ties, chance, 1e-4 / cells.channels)
+    own = surprising(ties, chance, _FALSE_RAILS / cells.channels)
     outermost = side * (side * edge).max()
     at_outermost = edge == outermost
-    common = (own & at_outermost).any() or surprising(ties[at_outermost].sum(), chance[at_outermost].sum(), 1e-4)
+    common = (own & at_outermost).any() or surprising(
+        ties[at_outermost].sum(), chance[at_outermost].sum(), _FALSE_RAILS
+    )
     return np.where(own, edge, outermost if common else side * np.inf)
 
 
@@ -108,18 +127,18 @@ def soft_limit(fit: Fit, moments: Moments) -> float:
     if fit.cells.slope is not None:
         bases.append(levels.mean(fit.cells.slope, squared=True))
     design = np.array(bases)
-    # No level is trusted to better than 2%, so that a slight misfit in precise data is not called saturation.
-    weight = 1 / (1.5 * levels.relative_variance(fit, moments.step_variance) + 0.02**2)
+    weight = 1 / (_LEVEL_MARGIN * levels.relative_variance(fit, moments.step_variance) + _LEVEL_TRUST**2)
 
     def curve(kept: int) -> tuple[FloatArray, float]:
         fitted = variance_curve(design[:, :kept], variance[:kept], weight[:kept]) @ design + fit.cells.jitter.min()
         return fitted, float((weight * (variance / fitted - 1) ** 2)[:kept].sum())
 
     whole, misfit = curve(levels.count)
-    if ((variance / whole - 1) * np.sqrt(weight))[-3:].min() > -2:
+    if ((variance / whole - 1) * np.sqrt(weight))[-_TOP_LEVELS:].min() > -_SUSPECT:
         return np.inf
+    # A quarter of the levels, at least, must be left to give the curve.
     choices = {kept: curve(kept) for kept in range(max(_LEAST_LEVELS, levels.count // 4), levels.count)}
-    kept = min(choices, key=lambda kept: choices[kept][1] - 5 * kept)
+    kept = min(choices, key=lambda kept: choices[kept][1] - _DROPPED_LEVEL_COST * kept)
     fitted, misfit = choices[kept]
     relative = design / fitted
     matrix, scale = normalized((relative * weight)[:, :kept] @ relative[:, :kept].T)
@@ -128,10 +147,10 @@ def soft_limit(fit: Fit, moments: Moments) -> float:
     # The cube root makes a variance's error Gaussian, so that a collapse counts for more than a halving.
     shortfall = 3 * (1 - np.cbrt(variance / fitted[kept - 1])) / np.sqrt(1 / weight + leverage[kept - 1])
     # It can seem to level off, where the highest means are high only by their own noise.
-    if np.sqrt(variance.max() / np.median(fit.cells.repeats)) < 0.02 * x[-1]:
+    if np.sqrt(variance.max() / np.median(fit.cells.repeats)) < _SURE_MEANS * x[-1]:
         shortfall = np.maximum(shortfall, (1 - variance / fitted) / np.sqrt(1 / weight + leverage))
     shortfall /= np.sqrt(max(1.0, misfit / max(kept - len(design), 1)))
-    if ((shortfall > 4.5) & (variance < 0.85 * fitted))[kept:].any():
+    if ((shortfall > _CLEAR) & (variance < _MOST_LEFT * fitted))[kept:].any():
         return float(levels.floors[max(kept - 1, _LEAST_LEVELS)])  # the onset is gradual, so one more level goes
     return np.inf
 

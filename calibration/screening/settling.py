@@ -12,7 +12,18 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
 
 _CHANNELS, _LEAST_REPEATS, _MOST_REPEATS = 32, 4, 4096
-_SHORT = 16
+_SHORT = 16  # repeats
+_TINY = 1e-9  # of a step, which stands in for the noise of noiseless readings
+# The first reading's lag must be so many times its error. That error is itself estimated, so a term over its degrees of
+# freedom is added, as for Student's t.
+_CLEAR, _CLEAR_IF_SHORT, _PER_DOF = 5.0, 7.0, 200.0
+_AGREED = 3.0  # times the bursts' disagreement about the lag
+_LEAST_LAG = 1e-4  # of a step
+_VISIBLE = 4.0  # errors, down to which the decay is followed
+_DECAY_RANGE = 20.0  # and by this factor at most, beyond which a second time constant may show
+_NEGLIGIBLE = 10.0  # a reading has settled once its lag is under the error by this factor
+_MOST_STRETCH = 1.5  # of the fitted time constant over that from the ends
+_FEW_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,7 @@ def find_settling(bursts: Sequence[Repeats], moments: Moments) -> Settling | Non
             before[row] = np.where(np.isfinite(last), last, np.nan).mean(axis=0)
     step = np.nan_to_num(before - settled[follows]) * finite[follows]
     variance = late.var(axis=1)
-    weight = step / (variance + variance.mean() + 1e-20 * np.mean(step**2) + np.finfo(np.float64).tiny)
+    weight = step / (variance + variance.mean() + _TINY**2 * np.mean(step**2) + np.finfo(np.float64).tiny)
     if not (weight * step).any():
         return None
     lagging = np.einsum("brc,bc->br", sample - settled[follows][:, None], weight) / (weight * step).sum()
@@ -69,23 +80,23 @@ def find_settling(bursts: Sequence[Repeats], moments: Moments) -> Settling | Non
     # Drift also moves the first readings off the level, but with either sign. So the bursts must agree.
     shares = (weight * step).sum(axis=1) / (weight * step).sum()
     disagreement = np.linalg.norm(lagging[:, 0] - shares * remaining[0])
-    noise, margin = np.std(remaining[repeats // 2 :], ddof=1) + 1e-9, 5 + 200 / repeats
+    noise, margin = np.std(remaining[repeats // 2 :], ddof=1) + _TINY, _CLEAR + _PER_DOF / repeats
     if repeats < _SHORT:  # too few late readings, so each burst gives its own
-        noise = np.sqrt(lagging[:, repeats // 2 :].var(axis=1, ddof=1).sum()) + 1e-9
-        margin = 7 + 200 * (shares @ shares) / (late.shape[1] - 1)
-    if abs(remaining[0]) < max(margin * noise, 3 * disagreement, 1e-4):
+        noise = np.sqrt(lagging[:, repeats // 2 :].var(axis=1, ddof=1).sum()) + _TINY
+        margin = _CLEAR_IF_SHORT + _PER_DOF * (shares @ shares) / (late.shape[1] - 1)
+    if abs(remaining[0]) < max(margin * noise, _AGREED * disagreement, _LEAST_LAG):
         return None
     # The envelope, since the signal may overshoot or ring.
     left = np.maximum.accumulate(np.abs(remaining[: repeats // 2 + 1])[::-1])[::-1]
-    floor = max(4 * noise, left[0] / 20)
+    floor = max(_VISIBLE * noise, left[0] / _DECAY_RANGE)
     clear = max(int((left > floor).sum()), 1)
     time_constant = clear / np.log(left[0] / max(min(left[min(clear, len(left) - 1)], floor), noise))
     if clear > 1 and (rate := -np.polyfit(np.arange(clear), np.log(left[:clear]), 1, w=left[:clear])[0]) > 0:
-        time_constant = min(1 / rate, 1.5 * time_constant)  # a stale reading is a plateau, not a slow decay
-    unsettled = max(clear, int(np.ceil(time_constant * np.log(10 * left[0] / noise))))
-    if clear < len(left) and left[clear] < min(4 * noise, left[clear - 1] / 10):
+        time_constant = min(1 / rate, _MOST_STRETCH * time_constant)  # a stale reading is a plateau, not a slow decay
+    unsettled = max(clear, int(np.ceil(time_constant * np.log(_NEGLIGIBLE * left[0] / noise))))
+    if clear < len(left) and left[clear] < min(_VISIBLE * noise, left[clear - 1] / _NEGLIGIBLE):
         unsettled = clear
-    if unsettled > repeats / 4 and shares @ shares > 1 / 3:
+    if unsettled > repeats / 4 and shares @ shares > 1 / _FEW_STEPS:
         return None  # so slow a change, seen after so few steps, may as well be drift
     return Settling(remaining[: 2 * unsettled + 4], float(time_constant), unsettled)
 

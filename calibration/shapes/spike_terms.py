@@ -7,11 +7,12 @@ import numpy as np
 from hwnoise.calibration.data.cells import Cells, shrunk
 from hwnoise.calibration.fit.chi_square import sigmas
 from hwnoise.calibration.screening.spikes import Hits
-from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 from hwnoise.core.noise.events import Spikes
 
 _MOST_SIZES = 64
 _UNEQUAL = 3.0  # standard errors, by which the channels' counts must differ to get rates of their own
+_MOSTLY_LIT, _LEAST_EVENTS = 0.9, 3
 _FAINT = 0.02  # of the largest signal: a share of less is mostly the error of that signal
 
 
@@ -47,13 +48,13 @@ def spike_terms(found: Sequence[Hits], cells: Cells, counted: BoolArray) -> list
 def follows_signal(sizes: FloatArray, signal: FloatArray, least: float) -> bool:
     """Whether events are more alike as shares of the signal than they are in its units."""
     lit = (np.abs(signal) > least) & (sizes != 0)
-    if lit.mean() < 0.9 or lit.sum() < 3:  # they come in the dark too, or are too few to tell
+    if lit.mean() < _MOSTLY_LIT or lit.sum() < _LEAST_EVENTS:  # they come in the dark too, or are too few to tell
         return False
     logs = np.log(np.abs(sizes[lit]))
     return bool(np.var(logs - np.log(np.abs(signal[lit]))) < np.var(logs))
 
 
-def _rates(counts: np.ndarray, readings: FloatArray) -> FloatArray | float:
+def _rates(counts: IntArray, readings: FloatArray) -> FloatArray | float:
     seen, common = readings > 0, float(counts.sum() / readings.sum())
     expected, dof = common * readings[seen], int(seen.sum()) - 1
     # Pearson's χ² has the further variance 1 / expected in each channel, which matters where spikes are few.
