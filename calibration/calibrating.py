@@ -1,12 +1,16 @@
 """From recordings to a calibration."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hwnoise.calibration.analysis import analyse
 from hwnoise.calibration.data.bursts import bursts_of
 from hwnoise.calibration.data.levels import Levels
+from hwnoise.calibration.response.judging import judged
+from hwnoise.calibration.results.alternatives import alternatives_of
 from hwnoise.calibration.results.assembly import noise_model
 from hwnoise.calibration.results.curves import evidence_of, timing_of
 from hwnoise.calibration.results.diagnosis import diagnose
@@ -26,28 +30,57 @@ from hwnoise.core.version import VERSION
 
 @one_blas_thread()
 def calibrate(
-    recording: Recording | Sequence[Recording] | Products | MatrixRecording, *, absent: str | Iterable[str] = ()
+    recording: Recording | Sequence[Recording] | Products | MatrixRecording,
+    *,
+    absent: str | Iterable[str] = (),
+    feeds: Literal["in_order"] | Sequence[int] | None = None,
+    response: Callable[..., ArrayLike] | None = None,
 ) -> Calibration:
     """Estimate a device's noise by maximum likelihood, with 95% intervals.
 
-    Several recordings of one device are fitted together, each above its own dark level. `absent` names the terms that
-    are known to be zero, such as "shot". Structure, drift and the response enter the model only if the data call for
-    them. The recordings are never changed, and the same ones always give the same calibration.
+    Structure, drift and the response enter the model only if the data call for them. The recordings are never changed,
+    and the same ones always give the same calibration.
+
+    Parameters
+    ----------
+    recording
+        A `Recording`; several of one device, which are fitted together; or `Products`.
+    absent
+        The terms that are known to be zero, such as "shot".
+    feeds
+        "in_order", or the drive of each channel. By default the wiring is found from the data.
+    response
+        A function such as `ring(drive, centre=0.5, width=0.1)`, which gives the signal above dark. Its parameters
+        are fitted for each channel, from their defaults, and are given with intervals in `response_parameters`.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> with hn.Emulator(8, hn.NoiseModel(additive_uncorrelated=1e-4), rng=0) as device:
+    ...     cal = hn.calibrate(hn.acquire(device))
+    >>> round(cal.estimates['additive_uncorrelated'].value, 5)
+    0.0001
     """
     if isinstance(recording, Products | MatrixRecording):
         from hwnoise.calibration.products.calibrating import calibrate_products
 
+        if feeds is not None or response is not None:
+            raise InputError("feeds and response describe a row of neurons, and cannot be given for matrix products")
         return calibrate_products(recording, absent=absent)
     recordings = _checked(recording)
     first = recordings[0]
-    analysis = analyse(recordings, _absent_terms(absent))
+    analysis = analyse(recordings, _absent_terms(absent), feeds, response)
     estimates = Estimates(analysis, first.units)
     levels = Levels(analysis.fit.cells, analysis.fit.cells.usable)
-    noise, spreads = with_shapes(noise_model(estimates), estimates), estimates.repeatability()
+    checked = judged(analysis.screened.response, with_shapes(noise_model(estimates), estimates), recordings)
+    noise, spreads = checked.noise, estimates.repeatability()
     return Calibration(
         noise=noise,
+        alternatives=alternatives_of(noise, analysis),
+        held_out=checked.held_out,
+        response_parameters=checked.parameters,
         estimates=named_estimates(estimates),
-        problems=diagnose(estimates, levels, spreads, first.interval_s),
+        problems=(*checked.problems, *diagnose(estimates, levels, spreads, first.interval_s)),
         term_covariance=estimates.term_covariance() * analysis.resolved,
         findings=[
             *findings_of(noise, analysis.fit.cells, analysis.screened.response),

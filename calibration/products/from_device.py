@@ -64,9 +64,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
         problems=[Problem(code=code, message=text) for code, text in _problems(writes, cells, estimates, missed_share)],
         term_covariance=shared.term_covariance(output, math.sqrt(2 / noise.residuals.size)),
         findings=[*_findings(matrix, cells), *growth_finding(growth.scatter.growth)],
-        product_evidence=held_out.evidence(
-            shared.shown_correlation(growth.scatter.covariance), (largest - 1).round(5)
-        ),
+        product_evidence=held_out.evidence(shared.shown_correlation(growth.scatter.covariance), (largest - 1).round(5)),
         provenance=Provenance(
             **{name: getattr(snapshot, name, None) for name in Conditions.model_fields},
             patterns=recording.writes * len(recording.inputs),

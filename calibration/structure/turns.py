@@ -1,10 +1,10 @@
 """Structure and drift, found in turns, and then held against the data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.fit.likelihood import Fit, maximize, refined
+from hwnoise.calibration.fit.likelihood import Fit, refined
 from hwnoise.calibration.fit.start import SLOTS, index_of
 from hwnoise.calibration.structure.agreement import Disagreement, disagreement
 from hwnoise.calibration.structure.profiles import shared_inflation
