@@ -19,8 +19,6 @@ _KINDS = (
     (rb"PK\x03\x04", "an archive of arrays", (".npz",)),
     (rb"(?s)\x08.\x12", "an ONNX model", (".onnx",)),
 )
-# The first array of each archive that hwnoise writes.
-_ARCHIVES = {"header.npy": "a network", "format.npy": "a reservoir"}
 
 
 def require_same_kind(old: Path, new: Path) -> None:
@@ -38,6 +36,9 @@ def _kind(path: Path) -> tuple[str, tuple[str, ...]]:
         start = file.read(200)
     name, endings = next(((name, endings) for first, name, endings in _KINDS if re.match(first, start)), ("", ()))
     if ".npz" in endings:
-        with suppress(zipfile.BadZipFile, IndexError), zipfile.ZipFile(path) as archive:
-            name = _ARCHIVES.get(archive.namelist()[0], name)
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            for member in {"format.npy", "header.npy"}.intersection(archive.namelist()):
+                with archive.open(member) as stream:  # numpy pads each letter to four bytes
+                    stated = re.search(rb"hwnoise-([a-z]+)", stream.read(1000).replace(b"\0", b""))
+                name = f"a hwnoise {stated[1].decode()} file" if stated else name
     return name, endings
