@@ -221,7 +221,7 @@ REFUSED = {
     "Time (ticks),a,b\n" + ROWS: "--time-unit",
     "Date,a,b\n" + after("01/02/2024", "03/02/2024", "06/02/2024"): "--date-order",
     "Value,Unit\n1.5,V\n900.1,mV\n": "unit in 'Unit' changes",
-    "\0\1\2\3" * 100: "neither text",
+    "\0\1\2" * 101: "neither text",
 }
 
 

@@ -1,6 +1,8 @@
 """hwnoise inspect"""
 
+import json
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -17,10 +19,17 @@ _SHOWN_CHANNELS = 32
 
 
 @reads_recordings
-def command(recordings: list[Recording], as_json: JsonFlag = False) -> None:
+def command(files: list[Path], read_options: dict[str, Any], as_json: JsonFlag = False) -> None:
     """Show what was understood of a recording, or of your own files."""
+    from hwnoise.io.importing.recordings import read_runs
+    from hwnoise.io.products import holds_products, read_products
     from hwnoise.io.summary import summarize
 
+    if len(files) == 1 and holds_products(files[0]):
+        shown = repr(read_products(files[0], **read_options))
+        typer.echo(json.dumps({"products": shown}) if as_json else shown)
+        return
+    recordings = read_runs(files, **read_options)
     if len({(recording.channels, recording.units) for recording in recordings}) > 1:
         raise InputError("these recordings differ in their channels or units: inspect them one at a time")
     summaries = [summarize(recording.readings) for recording in recordings]

@@ -38,7 +38,7 @@ def read_runs(paths: Sequence[PathLike], **options: Any) -> list[Recording]:
 
 
 def read_matrix(source: Any, **options: Any) -> tuple[NDArray[Any], tuple[str, ...]]:
-    """The numbers of one file as (row, column), and notes. Only columns that are named as time or index are left out."""
+    """The numbers of one file as (row, column), and notes. Only columns named as time or index are left out."""
     source = Path(source) if isinstance(source, str | os.PathLike) else source
     recording, _ = _read_one(source, MatrixOptions(**options | {"level": "none"}))
     return recording.readings.reshape(-1, recording.channels), recording.notes

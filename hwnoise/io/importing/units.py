@@ -22,7 +22,7 @@ _SPELLINGS = {
     "dBm": "(?i:dbm)",
     "counts": "(?i:counts?|adu|dn)",
 }
-_SCALED = [(re.compile(f"({_PREFIX})(?:{spelling})"), base) for base, spelling in _SPELLINGS.items()]
+_SCALED = [(re.compile(f"({_PREFIX}) ?(?:{spelling})"), base) for base, spelling in _SPELLINGS.items()]
 _OTHERS = re.compile(rf"(?i:a\.?u\.?|arb.*|db\w?|%|°\w?|deg\w*|sequence|lux|lsb)|[gNKC]|(?:{_PREFIX})(?:m|Pa|J)(/\S+)?")
 _SCPI_OVERLOAD, _SCPI_NAN = 0.9999 * 9.9e37, 9.91e37
 _DURATIONS = {"min": 60.0, "minute": 60.0, "h": 3600.0, "hr": 3600.0, "hour": 3600.0, "d": 86400.0, "day": 86400.0}

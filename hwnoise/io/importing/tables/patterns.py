@@ -87,8 +87,8 @@ def by_level(
     groups = groups_of(codes)
     columns, names = [label.column for label, _ in levels], [list(label.names) for label, _ in levels]
     values = [[known[code[rows[0]]] for known, (_, code) in zip(names, levels, strict=True)] for rows in groups]
-    if any("nan" in level for level in values if not set(level) & set(DARK_WORDS)):
-        raise InputError(f"{columns[0]} is empty in some rows: fill it in, or give --level none")
+    if any({"nan", "inf", "-inf"} & set(level) for level in values if not set(level) & set(DARK_WORDS)):
+        raise InputError(f"{columns[0]} is empty in some rows, or infinite: fill it in, or give --level none")
     marks = DARK_WORDS if options.dark_level is None else (label_of(str(options.dark_level)),)
 
     def unlit(level: list[str]) -> bool:
