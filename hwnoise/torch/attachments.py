@@ -102,7 +102,9 @@ class After(Attachment):
         return self.site.analog
 
     def __call__(self, layer: nn.Module, inputs: Any, outputs: Any) -> Any:
-        if isinstance(layer, nn.RNNBase):
+        if isinstance(layer, AnalogModule):  # an analysis has silenced it, and stands in for it
+            return self.switch.through(self.site, inputs[0])
+        if isinstance(layer, nn.RNNBase) and isinstance(outputs, tuple):
             return self._passed(outputs[0]), self._final_state(layer, outputs[1])
         return self._passed(outputs)
 

@@ -1,5 +1,6 @@
 """Data as users hold it, a tensor, a dict or a DataLoader, as batches that a model can be called on."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from hwnoise.core.errors import InputError
 
 _DATASET_BATCH = 32
+_LABELS = ("labels", "label")
 
 
 class Batch(NamedTuple):
@@ -22,14 +24,40 @@ class Batch(NamedTuple):
         """What the model returns. Tensors go to its device first, and are copied, since it may work in place."""
         like = next((parameter for parameter in model.parameters() if parameter.is_floating_point()), None)
         if isinstance(self.inputs, Mapping):
-            return model(**{name: _for_model(value, like) for name, value in self.inputs.items()})
+            names = [name for name in self.inputs if name not in _LABELS or _takes(model, name)]
+            return model(**{name: _for_model(self.inputs[name], like) for name in names})
         arguments = self.inputs if isinstance(self.inputs, tuple) else (self.inputs,)
         return model(*(_for_model(value, like) for value in arguments))
 
-    def tensors(self) -> list[torch.Tensor]:
+    def part(self, samples: slice) -> "Batch":
+        def cut(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {name: cut(item) for name, item in value.items()}
+            if isinstance(value, tuple):
+                return tuple(map(cut, value))
+            return value[samples] if isinstance(value, torch.Tensor | np.ndarray) and value.ndim else value
+
+        return Batch(cut(self.inputs), cut(self.labels))
+
+    @property
+    def samples(self) -> int:
+        """The length of the first axis, if all its tensors have the same. Else 0."""
+        lengths = {len(tensor) if tensor.ndim else 0 for tensor in self.tensors()}
+        return lengths.pop() if len(lengths) == 1 else 0
+
+    def tensors(self) -> list[Any]:
         inputs = self.inputs
         parts = inputs.values() if isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple) else [inputs]
-        return [torch.as_tensor(part) for part in parts if isinstance(part, torch.Tensor | np.ndarray)]
+        return [part for part in parts if isinstance(part, torch.Tensor | np.ndarray)]
+
+
+def _takes(model: nn.Module, keyword: str) -> bool:
+    return keyword in inspect.signature(model.forward).parameters
+
+
+def _batch(inputs: Any) -> Batch:
+    names = [name for name in _LABELS if name in inputs] if isinstance(inputs, Mapping) else []
+    return Batch(inputs, inputs[names[0]] if names else None)
 
 
 def _for_model(value: Any, like: torch.Tensor | None) -> Any:
@@ -44,7 +72,7 @@ def _for_model(value: Any, like: torch.Tensor | None) -> Any:
 def batches_of(data: Any) -> Iterator[Batch]:
     """A tensor, a tuple of arguments or a dict is one batch. A loader gives inputs, (inputs, labels) or dicts."""
     if isinstance(data, torch.Tensor | np.ndarray | tuple | Mapping):
-        yield Batch(data)
+        yield _batch(data)
         return
     if isinstance(data, Dataset):
         data = DataLoader(data, batch_size=_DATASET_BATCH)
@@ -52,8 +80,8 @@ def batches_of(data: Any) -> Iterator[Batch]:
         raise InputError(f"x must be a tensor, a dict of tensors or a DataLoader, not {type(data).__name__}")
     empty = True
     for item in data:
-        batch, empty = Batch(item), False
-        if isinstance(item, tuple | list) and item:
+        batch, empty = item if isinstance(item, Batch) else _batch(item), False
+        if isinstance(item, tuple | list) and item and batch is not item:
             batch = Batch(item[0] if len(item) < 3 else tuple(item[:-1]), item[-1] if len(item) > 1 else None)
         if not batch.tensors():
             raise InputError(f"each batch of x must hold tensors, not {item!r:.60}")

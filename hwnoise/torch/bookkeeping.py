@@ -26,6 +26,9 @@ class Shots:
             self._next += shots
             return self._next - shots
 
+    def rewind(self) -> None:
+        self._next = 0
+
     def generator(self, device: torch.device) -> torch.Generator | None:
         """For one call's draws in torch's own operations. The meta device has no generators."""
         if not self.seeded or device.type == "meta":

@@ -1,6 +1,6 @@
 """Puts noise, or a device, into any model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Self
 
@@ -8,14 +8,16 @@ import torch
 from torch import nn
 
 from hwnoise.core.arrays import Seed, generator
-from hwnoise.core.calibration import noise_of
+from hwnoise.core.calibration import model_of
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.networks.sites.running.matching import model_for
-from hwnoise.torch.attachments import After, Switch, Unnested, attachments_in, channel_axis_of, clean
-from hwnoise.torch.batches import Batch, batches_of
-from hwnoise.torch.modules import AnalogModule, AnalogNoise, DeviceLayer
-from hwnoise.torch.ranges import FROM_EACH_CALL, Ranges, checked_ranges
+from hwnoise.core.noise.matrix import MatrixModel
+from hwnoise.networks.layers.physical import Physical
+from hwnoise.torch.attachments import After, Switch, Unnested, attachments_in, clean
+from hwnoise.torch.batches import batches_of
+from hwnoise.torch.building import Options, attached
+from hwnoise.torch.products.layers import Instead
+from hwnoise.torch.ranges import Ranges
 from hwnoise.torch.selection import Picked, picked_layers
 from hwnoise.torch.site import Site, Watcher
 
@@ -26,10 +28,22 @@ class Inserted:
     """What `insert` put into a model. As a `with` block, it takes everything out again at the end."""
 
     def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        if isinstance(model, torch.jit.ScriptModule):
+            raise InputError("a scripted or traced model runs no hooks, so no noise would enter: pass the plain module")
         self.model, self.switch = model, Switch()
         self.layers: dict[str, Any] = {}
         """By the names of the model's modules. Each has `noise`, which may be assigned, and `clipped`."""
         self.picked: dict[str, Picked] = {}
+
+    def attach(self, picks: dict[str, Picked], options: Options, rng: Seed) -> None:
+        streams = [None] * len(picks) if rng is None else generator(rng).spawn(len(picks))
+        for (name, picked), stream in zip(picks.items(), streams, strict=True):
+            with _naming(name):
+                self.layers[name], self.picked[name] = attached(picked, options, self.switch, stream), picked
+        for encoder in (layer for layer in self.model.modules() if isinstance(layer, nn.TransformerEncoder)):
+            Unnested(encoder, self.switch)
 
     def sites(self) -> Iterator[tuple[str, str, Site]]:
         """Each site's layer, its own name, and itself. A block on a device that multiplies has several."""
@@ -40,32 +54,47 @@ class Inserted:
         """Take each range again from the clean activations on `x`: a tensor, a dict, a DataLoader, or a tuple of
         the model's arguments.
         """
-        self.place_on(batches_of(x))
+        with self.placing():
+            for batch in batches_of(x):
+                batch.through(self.model)
 
-    def place_on(self, batches: Iterable[Batch]) -> None:
-        """`place` for batches. Layers that a class or a glob picked, but the model does not call, are dropped."""
+    @contextmanager
+    def placing(self) -> Iterator[dict[Site, Watcher]]:
+        """Ranges follow the calls within. Layers that were not named, and are not called, are dropped."""
         ours, watchers = {site for *_, site in self.sites()}, dict[Site, Watcher]()
 
         def watch(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
             if site in ours and arguments[0].numel():
                 watchers.setdefault(site, site.watcher()).see(*arguments)
+                watchers[site].values += arguments[0].numel()
             return site.clean(*arguments)
 
         with evaluating(self.model), all_off(self.model), self.switch.visiting(watch), torch.no_grad():
-            for batch in batches:
-                batch.through(self.model)
+            yield watchers
         called = {name for name, _, site in self.sites() if site in watchers}
         for name in [name for name in self.layers if name not in called]:
             if self.picked[name].by_name or not called:
                 raise InputError(f"the model never calls its layer {name!r} on x")
             for attachment in list(self.switch.attachments):
-                if getattr(attachment, "site", None) is self.layers[name]:
+                if getattr(attachment, "site", None) in set(self.layers[name].modules()):
                     attachment.detach()
             del self.layers[name], self.picked[name]
         for _, name, site in self.sites():
             if site in watchers:
                 with _naming(name):
                     watchers[site].settle()
+
+    def program(self) -> None:
+        """Write the weights again, with fresh errors. That also happens by itself whenever they change."""
+        for *_, site in self.sites():
+            site.program()
+
+    def age(self, age_s: float) -> None:
+        """Set the time since the weights were written. Their programming stays the same."""
+        if not (sites := [site for *_, site in self.sites() if not site.carries and site.noise.ageing]):
+            raise InputError("no layer has a MatrixModel with ageing, so nothing would change")
+        for site in sites:
+            site.noise = site.noise.replace(age_s=age_s)
 
     def off(self) -> AbstractContextManager[None]:
         """Within `with inserted.off():` the model computes without noise."""
@@ -151,7 +180,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def all_off(model: nn.Module) -> Iterator[None]:
+    """With no noise from what was inserted, nor from the modules of hwnoise that the model is built with."""
     with ExitStack() as stack:
+        for site in (module for module in model.modules() if isinstance(module, Site)):
+            stack.callback(setattr, site, "quiet", site.quiet)
+            site.quiet = True
         for switch in {attachment.switch for attachment in attachments_in(model)}:
             stack.enter_context(switch.visiting(clean))
         yield
@@ -165,6 +198,7 @@ def insert(
     *,
     device: Device | Mapping[Any, Device] | None = None,
     ranges: Ranges | Mapping[str, torch.Tensor] | None = None,
+    activation: Physical | None = None,
     shots: int = 1,
     batch_axes: int = 1,
     rng: Seed = None,
@@ -187,6 +221,8 @@ def insert(
     ranges
         "least_error" (the default), "min_max", "per_channel", "per_sample" or "per_token"; or a saved
         `inserted.state_dict()`.
+    activation
+        With `hn.Physical(range=(low, high))`, the device's response follows each layer as its activation.
     shots
         How many readings are averaged.
     batch_axes
@@ -202,24 +238,19 @@ def insert(
     ...     print(inserted.layers)
     {'1': AnalogNoise(additive_uncorrelated=0.001)}
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    if isinstance(model, torch.jit.ScriptModule):
-        raise InputError("a scripted or traced model runs no hooks, so no noise would enter: pass the plain module")
     saved = ranges if isinstance(ranges, Mapping) else None
-    kind = None if ranges is None or isinstance(ranges, Mapping) else checked_ranges(ranges)
     inserted = Inserted(model)
-    inserted.picked = picked_layers(model, after, noise)
-    streams = [None] * len(inserted.picked) if rng is None else generator(rng).spawn(len(inserted.picked))
     try:
-        for (name, picked), stream in zip(inserted.picked.items(), streams, strict=True):
-            if any(hasattr(hook, "site") for hook in picked.layer._forward_hooks.values()):
+        picks = picked_layers(model, after, noise)
+        for name, picked in picks.items():
+            multiplies = isinstance(model_of(picked.hardware), MatrixModel)
+            taken = (
+                isinstance(one, Instead) if multiplies else isinstance(one, After) and one.layer is picked.layer
+                for one in attachments_in(picked.layer)
+            )
+            if isinstance(picked.layer, Site) or any(taken):
                 raise InputError(f"layer {name!r} is analog already: remove that first")
-            hardware = _device_of(device, picked)
-            inserted.layers[name] = _carrying(picked, hardware, kind or "least_error", shots, batch_axes, stream)
-            After(picked.layer, inserted.switch, inserted.layers[name])
-        for encoder in (layer for layer in model.modules() if isinstance(layer, nn.TransformerEncoder)):
-            Unnested(encoder, inserted.switch)
+        inserted.attach(picks, Options(device, None if saved else ranges, activation, shots, batch_axes), rng)
         if x is not None:
             inserted.place(x)
         elif saved is None and any(site.needs_data for *_, site in inserted.sites()):
@@ -233,21 +264,3 @@ def insert(
         inserted.remove()
         raise
     return inserted
-
-
-def _device_of(device: Any, picked: Picked) -> Any:
-    if not isinstance(device, Mapping):
-        return device
-    if picked.key not in device:
-        raise InputError("a dictionary of devices needs a dictionary of calibrations with the same keys")
-    return device[picked.key]
-
-
-def _carrying(picked: Picked, device: Any, ranges: Ranges, shots: int, batch_axes: int, rng: Seed) -> AnalogModule:
-    noise = noise_of(picked.hardware) if device is None else model_for(device, picked.hardware)
-    ends: Any = ranges if ranges in FROM_EACH_CALL else (0, 1) if noise.span else None
-    options: dict[str, Any] = {"range": ends, "shots": shots, "batch_axes": batch_axes}
-    site = AnalogNoise(noise, rng=rng, **options) if device is None else DeviceLayer(device, picked.hardware, **options)
-    site.ranges, site.channel_axis = ranges, channel_axis_of(picked.layer)
-    site.require_span(noise)
-    return site

@@ -14,11 +14,12 @@ from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.layers.base import Analog
+from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.torch.native import NativeStep, is_native
-from hwnoise.torch.ranges import FROM_EACH_CALL, Ranges, Sightings, checked_ranges, own_ends
+from hwnoise.torch.ranges import FROM_EACH_CALL, Ranges, Sightings, checked_ranges, own_ends, within
 from hwnoise.torch.site import Site, Watcher, is_frozen, on_host
 from hwnoise.torch.wording import described
 
@@ -30,13 +31,27 @@ class AnalogModule(Site):
     """The first `batch_axes` axes count shots. The others are one layer of neurons, flattened and cut into tiles."""
 
     def __init__(
-        self, noise: NoiseModel | Calibration, range: Range, shots: int, batch_axes: int, rng: Seed, hardware: Any
+        self,
+        noise: NoiseModel | Calibration,
+        range: Range,
+        activation: Physical | None,
+        shots: int,
+        batch_axes: int,
+        rng: Seed,
+        hardware: Any,
     ) -> None:
         super().__init__(rng, hardware)
         self.ranges: Ranges = checked_ranges(range if isinstance(range, str) else None)
         if isinstance(range, str) and range not in FROM_EACH_CALL:
             raise InputError(f"a range such as {range!r} is taken from data: use insert(..., x, ranges={range!r})")
         self._layer = Analog(range=(0, 1) if isinstance(range, str) else range, shots=shots)
+        if activation is not None:
+            if not isinstance(activation, Physical) or activation.range is None or range is not None:
+                raise InputError(
+                    "activation must be hn.Physical(range=(low, high)), with the inputs that go to the drives 0 and 1. "
+                    "The module then takes no other range"
+                )
+            self._layer = replace(activation, shots=activation.shots * shots)
         self.channel_ranges: torch.Tensor | None = None
         """The low and the high end (2, channel), if each channel has a range of its own."""
         self.channel_axis: int | None = None
@@ -56,7 +71,14 @@ class AnalogModule(Site):
         self.require_span(noise)
         if self.hardware is not None:
             require_same_conditions(self.hardware.snapshot(), source)
+        if isinstance(self._layer, Physical):
+            self._layer = self._layer.on(noise)
         self._noise, self._prepared = noise, {}
+
+    @property
+    def is_activation(self) -> bool:
+        """Whether the device's response is the activation, and is not undone."""
+        return isinstance(self._layer, Physical)
 
     def require_span(self, noise: NoiseModel) -> None:
         if not noise.span and self.ranges.startswith("per_"):
@@ -75,7 +97,15 @@ class AnalogModule(Site):
         self._layer, self._prepared = layer, {}
 
     def clean(self, *arguments: Any) -> torch.Tensor:
-        return cast(torch.Tensor, arguments[0])
+        activations: torch.Tensor = arguments[0]
+        if not isinstance(curves := self._layer, Physical) or not activations.numel():
+            return activations
+        if is_frozen():
+            raise InputError("a device's curves cannot be traced or exported: save hn.load_network(model) instead")
+        rows = self.rows(activations).to(torch.promote_types(activations.dtype, torch.float32))
+        values = on_host(rows)
+        outputs = _WithSlopes.apply(rows, curves.forward(values), curves.slopes(values))  # type: ignore[no-untyped-call]
+        return cast(torch.Tensor, outputs).to(activations.dtype).reshape(activations.shape)
 
     def rows(self, activations: torch.Tensor) -> torch.Tensor:
         """As (shot, neuron). The last axis always holds neurons."""
@@ -86,7 +116,7 @@ class AnalogModule(Site):
         if not (isinstance(activations, torch.Tensor) and activations.is_floating_point()):
             kind = activations.dtype if isinstance(activations, torch.Tensor) else type(activations).__name__
             raise InputError(f"{type(self).__name__} takes a tensor of floats, not {kind}")
-        if is_frozen() or not activations.numel():
+        if self.quiet or is_frozen() or not activations.numel():
             return self.clean(activations)
         passed = torch.compiler.disable(self._scaled) if torch.compiler.is_compiling() else self._scaled  # type: ignore[no-untyped-call]
         if activations.element_size() < 4:
@@ -97,8 +127,11 @@ class AnalogModule(Site):
         """Many ranges are each brought to 0..1 before the device, and back after it."""
         if (ends := self._ends(activations)) is None:
             return self._shaped(activations)
-        low, width = ends[0], ends[1] - ends[0]
-        return torch.addcmul(low, self._shaped((activations - low) / torch.where(width > 0, width, 1.0)), width)
+        return torch.addcmul(ends[0], self._shaped(within(activations, *ends)), ends[1] - ends[0])
+
+    def normalized(self, activations: torch.Tensor) -> torch.Tensor:
+        """As the device's step gets them."""
+        return activations if (ends := self._ends(activations)) is None else within(activations, *ends)
 
     def _shaped(self, activations: torch.Tensor) -> torch.Tensor:
         rows = activations if activations.dim() == 2 else self.rows(activations)
@@ -136,11 +169,26 @@ class AnalogModule(Site):
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
         raise NotImplementedError
 
+    def step(self, neurons: int) -> AnalogStep:
+        if neurons not in self._prepared:
+            self._prepared[neurons] = AnalogStep(self._layer, neurons, self._noise, rng=[self.shots.key, neurons])
+        return cast(AnalogStep, self._prepared[neurons])
+
+    def _native(self, neurons: int) -> NativeStep:
+        if (key := ("native", neurons)) not in self._prepared:
+            self._prepared[key] = NativeStep(self.step(neurons), self._noise)
+        return cast(NativeStep, self._prepared[key])
+
     # Ranges.
 
     @property
     def needs_data(self) -> bool:
-        return self._noise.span is not None and self.ranges not in FROM_EACH_CALL
+        return self._noise.span is not None and self.ranges not in FROM_EACH_CALL and not self.is_activation
+
+    def full_scale(self, clean: torch.Tensor) -> float:
+        """Where there are many ranges or none, the width of these values stands for them."""
+        single = self._layer.range if self.needs_data and self.channel_ranges is None else None
+        return single[1] - single[0] if single else super().full_scale(clean)
 
     def watcher(self) -> Watcher:
         return _RangeWatcher(self)
@@ -150,9 +198,13 @@ class AnalogModule(Site):
             return {"channel_ranges": self.channel_ranges.clone()}
         if self.ranges in FROM_EACH_CALL or self._layer.range is None:
             return {}
-        return {"range": torch.tensor(self._layer.range, dtype=torch.float64)}
+        scale = getattr(self._layer, "scale", None)
+        saved = {"range": self._layer.range} | ({"scale": scale} if scale else {})
+        return {name: torch.tensor(value, dtype=torch.float64) for name, value in saved.items()}
 
     def load_ranges(self, saved: dict[str, torch.Tensor]) -> None:
+        if "scale" in saved and isinstance(self._layer, Physical):
+            self.analog = replace(self._layer, scale=float(saved["scale"]))
         if "channel_ranges" in saved:
             ends = saved["channel_ranges"].detach().to("cpu", torch.float64, copy=True)
             if ends.shape[:-1] != (2,) or not (ends.isfinite().all() and (ends[0] < ends[1]).all()):
@@ -170,6 +222,8 @@ class AnalogModule(Site):
         parts = [described(self._noise)]
         if self.ranges.startswith("per_"):
             parts.append(f"range={self.ranges!r}")
+        elif self.is_activation:
+            parts.append(f"activation={self._layer!r}")
         elif ends:
             parts.append(f"range=({ends[0]:.3g}, {ends[1]:.3g})")
         counts = {"shots": self._layer.shots, "batch_axes": self.batch_axes}
@@ -199,7 +253,7 @@ class _RangeWatcher(Watcher):
 
     def settle(self) -> None:
         module = self._module
-        if module.ranges not in FROM_EACH_CALL:
+        if module.ranges not in FROM_EACH_CALL and not module.is_activation:
             noise = module.noise if module.noise.span and module.ranges != "min_max" else None
             ends = torch.from_numpy(self._seen.ranges(noise, module.readings))
             module.load_ranges({"channel_ranges": ends} if module.ranges == "per_channel" else {"range": ends[:, 0]})
@@ -226,6 +280,8 @@ class AnalogNoise(AnalogModule):
         A model, or the calibration that holds one.
     range
         For a model with a span: the activations (low, high) that go to its two ends; or "per_sample" or "per_token".
+    activation
+        With `hn.Physical(range=(low, high))`, the device's response is the activation: drives in, readings out.
     shots
         How many readings are averaged.
     batch_axes
@@ -244,24 +300,16 @@ class AnalogNoise(AnalogModule):
         noise: NoiseModel | Calibration,
         *,
         range: Range = None,
+        activation: Physical | None = None,
         shots: int = 1,
         batch_axes: int = 1,
         rng: Seed = None,
     ) -> None:
-        super().__init__(noise, range, shots, batch_axes, rng, None)
-
-    def step(self, neurons: int) -> AnalogStep:
-        if neurons not in self._prepared:
-            self._prepared[neurons] = AnalogStep(self._layer, neurons, self._noise, rng=[self.shots.key, neurons])
-        return cast(AnalogStep, self._prepared[neurons])
+        super().__init__(noise, range, activation, shots, batch_axes, rng, None)
 
     def _pass(self, rows: torch.Tensor) -> tuple[torch.Tensor, int | torch.Tensor]:
-        if is_native(rows):
-            if (key := ("native", rows.shape[1])) not in self._prepared:
-                self._prepared[key] = NativeStep(self.step(rows.shape[1]))
-            native: NativeStep = self._prepared[key]
-            if native.covers_the_model:
-                return native.forward(rows, self.shots.generator(rows.device))
+        if is_native(rows) and (native := self._native(rows.shape[1])).covers_the_model:
+            return native.forward(rows, self.shots.generator(rows.device))
         return super()._pass(rows)
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
@@ -297,16 +345,17 @@ class DeviceLayer(AnalogModule):
         device: Device,
         calibration: NoiseModel | Calibration,
         *,
-        range: tuple[float, float] | str,
+        range: Range = None,
+        activation: Physical | None = None,
         shots: int = 1,
         batch_axes: int = 1,
     ) -> None:
         model_for(device, calibration)  # a device of None would pass for no device
-        super().__init__(calibration, range, shots, batch_axes, None, device)
+        super().__init__(calibration, range, activation, shots, batch_axes, None, device)
 
     def _compute(self, rows: FloatArray, slopes: bool) -> Passed:
         if not np.isfinite(rows).all():
             raise InputError("the activations hold NaN or infinity, so nothing was driven")
-        if (neurons := rows.shape[1]) not in self._prepared:
-            self._prepared[neurons] = DeviceStep(self._layer, neurons, self._noise, self.hardware)
-        return cast(DeviceStep, self._prepared[neurons]).forward(rows, slopes=slopes)
+        if (key := ("device", rows.shape[1])) not in self._prepared:
+            self._prepared[key] = DeviceStep(self._layer, rows.shape[1], self._noise, self.hardware)
+        return cast(DeviceStep, self._prepared[key]).forward(rows, slopes=slopes)

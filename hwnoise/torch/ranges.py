@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
@@ -29,12 +30,18 @@ def own_ends(values: torch.Tensor, first_axis: int) -> tuple[torch.Tensor, torch
     return values.amin(axes, keepdim=True).clamp(max=0), values.amax(axes, keepdim=True).clamp(min=0)
 
 
+def within(values: torch.Tensor, low: torch.Tensor, high: torch.Tensor) -> torch.Tensor:
+    """With 0 for `low` and 1 for `high`."""
+    return (values - low) / torch.where(high > low, high - low, 1.0)
+
+
 class Sightings:
     """What passes a site, batch after batch, in bounded memory. Values come as (sample, channel, place)."""
 
     def __init__(self) -> None:
         self._ends: list[FloatArray] = []
         self._some: list[FloatArray] = []
+        self._norms: list[FloatArray] = []
         self._samples = self._values = 0
 
     def add(self, values: FloatArray) -> None:
@@ -46,6 +53,7 @@ class Sightings:
         elif self._some:
             self._some = [_seen(part, kept).some.reshape(len(part), channels, kept) for part in self._some]
         seen = _seen(values, kept)
+        self._norms.append(np.linalg.norm(seen.norms.reshape(samples, channels), axis=1))
         self._ends.append(seen.ends.reshape(samples, channels, 2))
         self._some.append(seen.some.reshape(samples, channels, kept))
 
@@ -54,18 +62,17 @@ class Sightings:
         ends, some = np.concatenate(self._ends), np.concatenate(self._some)
         if not np.isfinite(ends).all():
             raise InputError("the activations on x hold NaN or infinity, so they have no range")
-        if (channels := ends.shape[1]) == 1:
-            return np.array(range_of([Seen(ends[:, 0], some[:, 0], self._values // self._samples)], model, shots))[
-                :, None
-            ]
+        norms, channels, each = np.concatenate(self._norms), ends.shape[1], self._values // self._samples
+        if channels == 1:
+            return np.array(range_of([Seen(ends[:, 0], some[:, 0], norms, each)], model, shots))[:, None]
         # A channel alone has too few values to show its tail. So all are brought to one width, and share a range.
-        typical = _without_bright_samples(ends) if model else ends
+        typical = ends[is_usual(norms)] if model else ends
         widths = typical.max(axis=(0, 2), initial=0) - typical.min(axis=(0, 2), initial=0)
         silent = widths == 0
         widths = np.where(silent, 1.0 if silent.all() else np.median(widths[~silent]), widths)[:, None]
         pooled = (ends / widths).reshape(len(ends), -1)
         pooled = np.column_stack([pooled.min(axis=1), pooled.max(axis=1)])
-        seen = Seen(pooled, (some / widths).reshape(len(some), -1), channels * self._values // self._samples)
+        seen = Seen(pooled, (some / widths).reshape(len(some), -1), norms, channels * each)
         low, high = np.outer(range_of([seen], model, shots), widths)
         own = np.array([ends.min(axis=(0, 2), initial=0).clip(low), ends.max(axis=(0, 2), initial=0).clip(None, high)])
         return np.where(own[1] > own[0], own, [low, high]).astype(np.float64)
@@ -75,6 +82,6 @@ def _seen(values: FloatArray, kept: int) -> Seen:
     return Seen.of(values.reshape(-1, values.shape[2]), kept)
 
 
-def _without_bright_samples(ends: FloatArray) -> FloatArray:
-    peaks = np.abs(ends).max(axis=(1, 2))
-    return np.asarray(ends[peaks <= 2 * np.quantile(peaks, 0.9)])
+def is_usual(sizes: FloatArray) -> NDArray[np.bool_]:
+    """Which samples are not far brighter than the others."""
+    return sizes <= 2 * np.quantile(sizes, 0.9)

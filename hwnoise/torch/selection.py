@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from hwnoise.core.calibration import model_of
 from hwnoise.core.errors import InputError
+from hwnoise.core.noise.matrix import MatrixModel
+from hwnoise.torch.products.layers import multiplying_layers
 
 
 class Picked(NamedTuple):
@@ -28,16 +31,27 @@ def picked_layers(model: nn.Module, picks: Any, hardware: Any) -> dict[str, Pick
     wanted = hardware.items() if isinstance(hardware, Mapping) else [(picks, hardware)]
     found: dict[int, tuple[str, Picked]] = {}
     for pick, its_hardware in wanted:
-        for name, by_name in _names(modules, pick):
+        multiplies = isinstance(model_of(its_hardware), MatrixModel)
+        everywhere = [(name, False) for name in multiplying_layers(model)] if multiplies and pick is None else []
+        if multiplies and pick is None and not everywhere:
+            raise InputError("the model has no Linear, convolution or attention layer that a MatrixModel could take")
+        for name, by_name in everywhere or _names(modules, pick):
             layer, key = _called(modules, name), pick if isinstance(hardware, Mapping) else None
+            name = name.rpartition(".")[0] if multiplies and layer is not modules[name] else name
             found[id(layer)] = name, Picked(layer, its_hardware, by_name, key)
     if not found:
         raise InputError("no layer is picked, so no noise would enter")
+    blocks = [name for name, picked in found.values() if isinstance(model_of(picked.hardware), MatrixModel)]
+    products = [id(layer) for name in blocks for layer in multiplying_layers(modules[name]).values()]
+    if len(set(products)) < len(products):
+        raise InputError("a layer's product is picked twice: once by itself, or in a block, and once in another block")
     order = {name: place for place, name in enumerate(modules)}
     return dict(sorted(found.values(), key=lambda entry: order[entry[0]]))
 
 
 def _names(modules: dict[str, nn.Module], pick: Any) -> list[tuple[str, bool]]:
+    if pick is None:
+        raise InputError("a NoiseModel acts on the outputs of the layers that you pick, as in analog=nn.Linear")
     if isinstance(pick, str | int) and str(pick) in modules:
         if _is_listing(modules[str(pick)]):
             raise InputError(f"torch never calls the layer {pick!r} itself: pick its members, as in '{pick}.*'")
@@ -51,6 +65,10 @@ def _names(modules: dict[str, nn.Module], pick: Any) -> list[tuple[str, bool]]:
             inside = bool(names) and name.startswith(f"{names[-1]}.")
             if fnmatchcase(name, str(pick)) and not _is_listing(module) and not inside:
                 names.append(name)
+        of_class = (
+            name for name, module in modules.items() if pick in (kind.__name__ for kind in type(module).__mro__)
+        )
+        names = names or [name for name in of_class if not _is_listing(modules[name])]
     elif isinstance(pick, nn.Module):
         names = [name for name, module in modules.items() if module is pick]
     elif isinstance(pick, Iterable):

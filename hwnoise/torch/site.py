@@ -15,16 +15,27 @@ class Site(torch.nn.Module):
     def __init__(self, rng: Seed, hardware: Any = None) -> None:
         super().__init__()
         self.shots, self.count, self.hardware = Shots(rng), ClipCount(), hardware
+        self.quiet = False
+        """Whether it passes values on without noise."""
         self._prepared: dict[Any, Any] = {}  # all that follows from the settings
+
+    carries = True
+    """Whether the device carries activations. If not, it multiplies."""
+    noise: Any
+    readings: int
 
     @property
     def clipped(self) -> float:
         """The fraction of all values so far that met an end of a range."""
         return share_clipped([self.count])
 
-    def restart(self, rng: Seed) -> None:
-        """Start the draws and the counts again."""
-        self.shots, self.count, self._prepared = Shots(rng), ClipCount(), {}
+    def rewind(self) -> None:
+        """Start the counts again, and the draws of a seeded site."""
+        self.shots.rewind()
+        self.count = ClipCount()
+
+    def program(self, number: int | None = None) -> None:
+        """Write the weights again, if the device holds any."""
 
     def clean(self, *arguments: Any) -> torch.Tensor:
         """What `forward` gives on perfect hardware."""
@@ -34,6 +45,9 @@ class Site(torch.nn.Module):
     def needs_data(self) -> bool:
         """Whether it has ranges that must be taken from data."""
         raise NotImplementedError
+
+    def full_scale(self, clean: torch.Tensor) -> float:
+        return float(clean.max() - clean.min())
 
     def watcher(self) -> "Watcher":
         raise NotImplementedError
@@ -56,6 +70,9 @@ class Site(torch.nn.Module):
 
 class Watcher:
     """Sees the clean values that pass a site, and then sets its ranges."""
+
+    values = 0
+    """How many it has seen."""
 
     def see(self, *arguments: Any) -> None:
         raise NotImplementedError

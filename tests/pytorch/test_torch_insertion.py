@@ -13,11 +13,9 @@ nn = torch.nn
 
 from hwnoise.torch import AnalogNoise, insert, remove  # noqa: E402
 
+from support.torch_models import of_full_scale  # noqa: E402
+
 OWN, SHARED = hn.NoiseModel(additive_uncorrelated=0.005), hn.NoiseModel(additive_correlated=0.5)
-
-
-def of_full_scale(share):
-    return hn.NoiseModel(additive_uncorrelated=share**2 / 2, span=(0, 1))
 
 
 @pytest.fixture(autouse=True)

@@ -120,7 +120,7 @@ def tolerance_of(job: Workload, labels: ArrayLike, accuracy: float) -> Tolerance
 
     def margin(others: Models) -> float:
         # A hair above, so that an accuracy that is met exactly is not taken for the crossing.
-        return accuracy_of(job.trial(others), classes) - wanted + 1e-9
+        return accuracy_of(job.trial(others, anew=True), classes) - wanted + 1e-9
 
     flawless = {
         name: model.without_limits() if isinstance(model, MatrixModel) else model

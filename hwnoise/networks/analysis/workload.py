@@ -3,16 +3,17 @@
 import functools
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from hwnoise.core.arrays import FloatArray, IntArray
-from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.outputs import Distribution
 from hwnoise.networks.prediction.moments import OutOfReachError
 from hwnoise.networks.prediction.propagation import ClosedForm, is_linear
 from hwnoise.networks.scenario import Scenario
 from hwnoise.networks.simulation.simulating import Sampling, affordable_shots
 from hwnoise.networks.sites.analog_step import AnalogStep
+from hwnoise.networks.sites.placement import placed_anew
+from hwnoise.networks.uncertainty import Models
 
 _SHOTS = 1 << 17  # the accuracy's standard error is then 0.14 points at most
 _TRIAL_S = 0.1  # of one core: an analysis takes up to a hundred trials
@@ -22,14 +23,17 @@ class Workload(Protocol):
     """One data set under many models. All meet the same random numbers, so their results can be compared."""
 
     @property
-    def models(self) -> Mapping[str, NoiseModel]:
+    def models(self) -> Models:
         """By the names of the sites, in order."""
 
     def clean_outputs(self) -> FloatArray:
         """(sample, output)."""
 
-    def trial(self, models: Mapping[str, NoiseModel]) -> Distribution:
-        """The outputs with these models at the sites that they name, and the other sites clean."""
+    def trial(self, models: Models, *, anew: bool = False) -> Distribution:
+        """The outputs with these models at the sites that they name, and the other sites clean.
+
+        With `anew`, ranges that were chosen for the noise are chosen again for these models.
+        """
 
     def site(self, name: str, values: int) -> tuple[AnalogStep, FloatArray]:
         """A site's step, and what reaches it without noise (row, neuron): about this many values, evenly spaced."""
@@ -48,9 +52,11 @@ class NetworkWorkload:
     def clean_outputs(self) -> FloatArray:
         return self._scenario.clean_outputs()
 
-    def trial(self, models: Mapping[str, NoiseModel]) -> Distribution:
+    def trial(self, models: Models, *, anew: bool = False) -> Distribution:
         """Moments come from the closed form where there is one."""
         scenario = self._scenario.under(models)
+        if anew:
+            scenario = Scenario(placed_anew(scenario.selection), scenario.inputs, scenario.key)
         sampled = functools.cache(lambda: Sampling(scenario, self._repeats, aligned=True).run())
         with suppress(OutOfReachError):
             if is_linear(scenario) and (way := ClosedForm(scenario)).closed_form:
@@ -66,7 +72,7 @@ class NetworkWorkload:
         return scenario.steps[index], scenario.thinned(max(1, values // scenario.sizes[index])).reaching(index)
 
 
-def scaled(models: Mapping[str, NoiseModel], factors: float | Mapping[str, float]) -> dict[str, NoiseModel]:
+def scaled(models: Models, factors: float | Mapping[str, float]) -> dict[str, Any]:
     return {name: model.scaled(factors) for name, model in models.items()}
 
 

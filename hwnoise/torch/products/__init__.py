@@ -1,0 +1,1 @@
+"""Layers whose matrix product a device does."""
