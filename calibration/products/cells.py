@@ -55,7 +55,7 @@ class Cells:
 
     @property
     def misses_much(self) -> bool:
-        return self.missed.low > max(_MUCH**2, self.programming.value)
+        return self.missed.value > max(_MUCH**2, 2 * self.programming.high)
 
 
 def mean_over_cells(values: FloatArray, chosen: BoolArray) -> Estimate:

@@ -59,14 +59,15 @@ class _Terms:
         own, shared = factors_of(covariance, rows)
         logs = np.log(own[own > 0])
         own[own > 0] = np.exp(logs.mean() + (logs - logs.mean()) * max(1 - 4 / rows / (logs.var() + 1e-300), 0.0))
-        whiten = Whitening(np.diag(own) + shared.T @ shared).forward * (np.diag(covariance) > 0)[:, None]
-        self.precision, self._load, self._covariance = whiten @ whiten.T, load, covariance
+        self.outline = np.diag(own) + shared.T @ shared
+        whiten = Whitening(self.outline).forward * (np.diag(covariance) > 0)[:, None]
+        self.precision, self._load = whiten @ whiten.T, load
         self.names: list[GrowthName] = [*load.own, "shared_gain", *load.together]
         self._signal = load.signal @ self.precision
 
     def against_outer(self, vectors: FloatArray) -> FloatArray:
         """<B_k, v v'> as (row, term), given P v for each row."""
-        squares, whole = vectors**2, _dots(vectors @ self._covariance, vectors)
+        squares, whole = vectors**2, _dots(vectors @ self.outline, vectors)
         own = [_dots(each, squares) for each in self._load.own.values()]
         together = [each * whole for each in self._load.together.values()]
         return np.stack([*own, _dots(vectors, self._load.signal) ** 2, *together], axis=1)
@@ -77,7 +78,7 @@ class _Terms:
 
     def against_each_other(self) -> FloatArray:
         """<B_k, B_l> as (row, term, term)."""
-        own, whole = list(self._load.own.values()), self.against(self._covariance)
+        own, whole = list(self._load.own.values()), self.against(self.outline)
         inner = np.empty((len(whole), len(self.names), len(self.names)))
         for index, each in enumerate(own):
             spread = each @ self.precision**2
@@ -90,13 +91,13 @@ class _Terms:
     def sums(self, mask: FloatArray) -> FloatArray:
         """Σ mask ∘ B_k as (row, term)."""
         own = [each @ np.diag(mask) for each in self._load.own.values()]
-        together = [each * (mask * self._covariance).sum() for each in self._load.together.values()]
+        together = [each * (mask * self.outline).sum() for each in self._load.together.values()]
         return np.stack([*own, _dots(self._load.signal @ mask, self._load.signal), *together], axis=1)
 
     def means(self, weights: FloatArray) -> FloatArray:
         """The weighted mean of each B_k, as (term, output, output)."""
         own = [np.diag(weights @ each) for each in self._load.own.values()]
-        together = [weights @ each * self._covariance for each in self._load.together.values()]
+        together = [weights @ each * self.outline for each in self._load.together.values()]
         return np.stack([*own, _mean_outer(self._load.signal, weights), *together])
 
 
@@ -149,7 +150,7 @@ def fit_growth(residuals: FloatArray, load: Load, covariance: FloatArray) -> Gro
     terms = _Terms(load, covariance, residuals)
     pulled = residuals @ terms.precision
     seen, inner = terms.against_outer(pulled), terms.against_each_other()
-    loudness = terms.against(covariance)
+    loudness = terms.against(terms.outline)
     weights = np.ones(rows)
     for _ in range(4):
         fit = _Fit(terms, residuals, seen, inner, weights)
@@ -218,4 +219,5 @@ def _scatter(terms: _Terms, fit: _Fit, active: BoolArray, covariance: FloatArray
     kept = np.maximum(values, 0.0)
     root = (axes * np.sqrt(kept * max(values.sum(), 0.0) / (kept.sum() or 1.0))).T @ whitening.back
     growth = {name: float(size) for name, size, on in zip(terms.names, sizes, active, strict=True) if on}
-    return Scatter(covariance=covariance, floor=root.T @ root, growth=growth)
+    outline = terms.outline if any(name.startswith("all_") for name in growth) else None
+    return Scatter(covariance=covariance, floor=root.T @ root, outline=outline, growth=growth)

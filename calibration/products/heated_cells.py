@@ -4,6 +4,7 @@ A cell holds f(Σ c_j s_j²), where s are the settings, its own c is 1, and f is
 fit c and f together, on ever finer splines.
 """
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,8 @@ from hwnoise.core.noise.response import Table
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline
 
-_PIECES = (6, 12, 20, 32, 48)
+_PIECES = (8, 14, 22, 32, 48, 64)
+_COUPLINGS = (-0.02, 0.8)  # heat only adds, but cutting chance off at 0 would bias the sum
 _POINTS = 257
 _ALL_COUPLED, _REACH = 36, 2  # in a tile of more cells, only those this near heat each other
 _SMOOTHING = 1e-3
@@ -29,10 +31,17 @@ def fit_heated_cells(
     powers = ((settings + 1) / 2 if signed else settings).reshape(len(settings), -1) ** 2
     held = held.reshape(powers.shape)
     fitted = ~np.isin(np.arange(len(powers)), spared)
-    coupling, splines = np.eye(powers.shape[1]), []
-    for cell, others in enumerate(_neighbours(shape)):
-        coupling[cell, others], spline = _fit_cell(powers[:, cell], powers[:, others], held[:, cell], fitted)
-        splines.append(spline)
+    neighbours, coupling = _neighbours(shape), np.eye(powers.shape[1])
+    starts = [np.zeros_like(coupling)]
+    for _ in range(2):
+        splines = []
+        for cell, others in enumerate(neighbours):
+            data = powers[fitted, cell], powers[fitted][:, others], held[fitted, cell]
+            trials = (trial for start in starts for trial in _fit_cell(*data, start[cell, others]))
+            _, coupling[cell, others], spline = min(trials, key=lambda trial: trial[0])
+            splines.append(spline)
+        # A narrow resonance can lead a cell's fit astray. The typical coupling at each distance sets it right.
+        starts = [coupling.copy(), _typical(coupling, shape)]
     most = np.maximum(coupling, 0).sum(axis=1).max()
     grid = np.linspace(0, 1, _POINTS)
     seen = np.array([(spline.t[3], spline.t[-4]) for spline in splines]).T
@@ -59,29 +68,34 @@ def _neighbours(shape: tuple[int, ...]) -> BoolArray:
     return (close | (len(rows) <= _ALL_COUPLED)) & ~np.eye(len(rows), dtype=bool)
 
 
-def _fit_cell(own: FloatArray, others: FloatArray, held: FloatArray, fitted: BoolArray) -> tuple[FloatArray, "BSpline"]:
-    """The others' couplings, and the spline whose generalized cross-validation error is least."""
-    own, others, held = own[fitted], others[fitted], held[fitted]
-    coupling, trials = np.zeros(others.shape[1]), []
-    for pieces in (each for each in _PIECES if 2 * (each + others.shape[1]) < len(own) or each == _PIECES[0]):
-        spline, basis, left = _spline(own + others @ coupling, held, pieces)
+def _typical(coupling: FloatArray, shape: tuple[int, ...]) -> FloatArray:
+    """The median of the couplings over the same numbers of rows and of columns."""
+    rows, columns = (np.abs(place[:, None] - place) for place in np.indices(shape).reshape(2, -1))
+    distances = rows * shape[1] + columns
+    return np.array([np.median(coupling[distances == each]) for each in range(len(coupling))])[distances]
+
+
+def _fit_cell(
+    own: FloatArray, others: FloatArray, held: FloatArray, start: FloatArray
+) -> Iterator[tuple[float, FloatArray, "BSpline"]]:
+    """For ever finer splines: the error by generalized cross-validation, the others' couplings, and the spline."""
+    coupling = start
+    for pieces in (each for each in _PIECES if 2 * (each + len(start)) < len(own) or each == _PIECES[0]):
+        fits = ((each, _spline(own + others @ each, held, pieces)) for each in (coupling, start))
+        coupling, (spline, basis, left) = min(fits, key=lambda fit: fit[1][2] @ fit[1][2])
         for _ in range(12):
-            pull = spline.derivative()(own + others @ coupling)[:, None] * others
-            columns = np.column_stack([pull, basis])
+            columns = np.column_stack([spline.derivative()(own + others @ coupling)[:, None] * others, basis])
             normal = columns.T @ columns
-            step = np.linalg.solve(normal + 1e-9 * np.diag(normal.diagonal() + 1e-30), columns.T @ left)[
-                : len(coupling)
-            ]
+            step = np.linalg.solve(normal + 1e-9 * np.diag(normal.diagonal() + 1e-30), columns.T @ left)
             for share in (1.0, 0.3, 0.1):
-                moved = np.clip(coupling + share * step, -0.5, 1.0)
+                moved = np.clip(coupling + share * step[: len(start)], *_COUPLINGS)
                 trial = _spline(own + others @ moved, held, pieces)
                 if trial[2] @ trial[2] < 0.999 * (left @ left):
                     coupling, (spline, basis, left) = moved, trial
                     break
             else:
                 break
-        trials.append((left @ left / max(len(own) - pieces - 3 - len(coupling), 1) ** 2, coupling, spline))
-    return min(trials, key=lambda trial: trial[0])[1:]
+        yield float(left @ left) / max(len(own) - pieces - 3 - len(start), 1) ** 2, coupling, spline
 
 
 def _spline(heat: FloatArray, held: FloatArray, pieces: int) -> tuple["BSpline", FloatArray, FloatArray]:
@@ -96,24 +110,38 @@ def _spline(heat: FloatArray, held: FloatArray, pieces: int) -> tuple["BSpline",
 
 
 def _usable_branch(curves: FloatArray, heat: FloatArray, coupling: FloatArray, seen: FloatArray) -> IntArray:
-    """The ends (2, cell) of each cell's tallest flank that it can reach, wherever the others are on theirs."""
-    others, (low, high) = np.maximum(coupling - np.eye(len(coupling)), 0), seen
-    for _ in range(4):
-        within = (heat >= low[:, None]) & (heat <= high[:, None])
-        ends = np.array([_flank(curve, mask) for curve, mask in zip(curves, within, strict=True)]).T
-        # A heater has most to do where the others give least, and the reverse.
-        least, most = np.clip(heat[ends] - np.linalg.solve(coupling, heat[ends].T).T[::-1] @ others.T, 0, 1)
-        low, high = np.maximum(seen[0], others @ most), np.minimum(seen[1], 1 + others @ least)
-    return ends
+    """The ends (2, cell) of a flank of each curve that the cell can reach, wherever the others are on theirs.
+
+    A long tail gains little weight and heats the neighbours much. So several cuts are tried, on either side of a peak.
+    """
+    others, inverse = np.maximum(coupling - np.eye(len(coupling)), 0), np.linalg.pinv(coupling)
+
+    def settled(cut: float, side: int) -> IntArray:
+        limits = seen
+        for _ in range(6):
+            within = (heat >= limits[0, :, None]) & (heat <= limits[1, :, None])
+            ends = np.array([_flank(curve, mask, cut, side) for curve, mask in zip(curves, within, strict=True)]).T
+            # A heater has most to do where the others give least, and the reverse.
+            least, most = np.clip(heat[ends] - (heat[ends] @ inverse.T)[::-1] @ others.T, 0, 1)
+            reachable = np.array([np.maximum(seen[0], others @ most), np.minimum(seen[1], 1 + others @ least)])
+            limits = (limits + reachable) / 2
+        return np.clip(ends, *np.minimum(np.searchsorted(heat, reachable), len(heat) - 1))
+
+    def height(ends: IntArray) -> float:
+        heights = np.ptp(np.take_along_axis(curves, ends.T, axis=1), axis=1)
+        return float(np.quantile(heights, 0.1) + heights.mean())
+
+    return max((settled(cut, side) for cut in (0.002, 0.01, 0.03, 0.08) for side in (0, -1)), key=height)
 
 
-def _flank(curve: FloatArray, within: BoolArray) -> list[int]:
-    """From the curve's peak to its lowest point on one side, less the flat tails, which cost heat and gain nothing."""
+def _flank(curve: FloatArray, within: BoolArray, cut: float, side: int) -> list[int]:
+    """The first (`side` 0) or last (-1) of the curve's tall monotonic stretches, less `cut` of its flatter end."""
     places = np.flatnonzero(within if within.sum() > 1 else np.ones_like(within))
     part = curve[places]
-    turns = np.flatnonzero(np.diff(np.sign(np.diff(part))) != 0) + 1
-    turns = np.concatenate([[0], turns, [len(part) - 1]])
-    start, stop = turns[(tallest := np.abs(np.diff(part[turns])).argmax()) : tallest + 2]
+    turns = np.concatenate([[0], np.flatnonzero(np.diff(np.sign(np.diff(part)))) + 1, [len(part) - 1]])
+    heights = np.abs(np.diff(part[turns]))
+    chosen = np.flatnonzero(heights >= 0.7 * heights.max())[side]
+    start, stop = turns[chosen : chosen + 2]
     rise = (part[start : stop + 1] - part[start]) / (part[stop] - part[start] or 1.0)
-    first, last = np.searchsorted(rise, [0.005, 0.995])
+    first, last = np.searchsorted(rise, [cut, 1] if rise.mean() < 0.5 else [0, 1 - cut])
     return [places[start + max(first - 1, 0)], places[min(start + last, stop)]]

@@ -36,7 +36,16 @@ def batch_length(residuals: FloatArray, whitening: Whitening) -> int | None:
     ratios = 1 + 2 * np.array([covariance[period::period].sum() for period in periods]) / covariance[0]
     surprise = sigmas(np.maximum(ratios, 0) * periods / (periods - 1), len(series) * (periods - 1))
     # The margin allows for the error of the flattening, which widens the ratios' spread by about a tenth.
-    return int(periods[surprise.argmax()]) if surprise.max() > 1.15 * rarest(len(periods)) else None
+    if surprise.max() < 1.15 * rarest(len(periods)):
+        return None
+    # A multiple of the period shows the same offsets, and a divisor some of them. Held-out batches decide.
+    found, seen = int(periods[surprise.argmax()]), residuals.any(axis=1)
+
+    def left(period: int) -> float:
+        missed = (series.T - batch_offsets(series.T, seen, period)[1]) ** 2
+        return float(np.log(missed.mean(axis=0) + 1e-300).mean()) + period / rows
+
+    return min((int(each) for each in periods if found % each == 0 or each in (2 * found, 3 * found)), key=left)
 
 
 def _smooth_floor(power: FloatArray) -> FloatArray:

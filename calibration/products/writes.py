@@ -61,9 +61,11 @@ class Writes:
         fits = np.array([[self._fit(write, role) for write in range(recording.writes)] for role in list(Role)[:2]])
         self.intercepts, self.slopes = fits[:, :, 0], fits[:, :, 1:]
         """As (half, write, channel) and (half, write, drive, channel)."""
-        leak = self._leak()
+        _, bursts, usable = self.bursts()
+        zeros = np.where(usable[:, :1], bursts[:, 0].mean(axis=1), self.intercepts.mean(axis=0))
+        leak = self._leak(zeros)
         self.held = self.slopes / (1 - leak)
-        self.dark = (self.intercepts - leak * self.held.sum(axis=2)).mean(axis=(0, 1))
+        self.dark = (zeros - leak * self.held.sum(axis=2)).mean(axis=(0, 1))
         self.curve = self._input_curve(leak)
 
     def bursts(self) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -98,13 +100,12 @@ class Writes:
             )
         return np.asarray(np.linalg.solve(normal, weighted @ self.recording.readings[write, rows]))
 
-    def _leak(self) -> float:
-        """What an input passes at a drive of 0. It makes the reading at zero follow the sum of the weights."""
-        sums, zeros = (each - each.mean(axis=1, keepdims=True) for each in (self.slopes.sum(axis=2), self.intercepts))
-        # One half's sums are set against the other's intercepts, since a fit's own errors correlate.
+    def _leak(self, zeros: FloatArray) -> float:
+        """What an input passes at a drive of 0. It makes the readings at zero follow the sum of the weights."""
+        sums, zeros = (each - each.mean(axis=-2, keepdims=True) for each in (self.slopes.sum(axis=2), zeros))
         if (power := 2 * float((sums[0] * sums[1]).sum())) <= 0:
             return 0.0
-        ratio = float((sums * zeros[::-1]).sum()) / power
+        ratio = float((sums * zeros).sum()) / power
         error = math.sqrt(((sums * (zeros - ratio * sums)[::-1]).sum(axis=(0, 2)) ** 2).sum()) / power
         return ratio / (1 + ratio) if ratio > max(_SURE * error, _NEGLIGIBLE) else 0.0
 

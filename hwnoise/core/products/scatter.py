@@ -27,7 +27,7 @@ class Load:
     own: dict[GrowthName, FloatArray]
     """As (row, output): on the diagonal."""
     together: dict[GrowthName, FloatArray]
-    """As (row,): a factor on the mean covariance."""
+    """As (row,): a factor on the outline."""
 
     @classmethod
     def of(cls, signal: FloatArray, inputs: FloatArray | None) -> "Load":
@@ -87,7 +87,7 @@ class SlowDirection(Settings):
 class Scatter(Settings):
     """The noise of a row with the signal y and the inputs x. Its covariance is
 
-        floor + (all_with_signal · mean|y| + all_with_power · mean y²) · covariance + shared_gain · y y'
+        floor + (all_with_signal · mean|y| + all_with_power · mean y²) · outline + shared_gain · y y'
               + diag(shot |y| + own_gain y² + read Σ x² + light Σ |x|)
 
     with the sizes in `growth`. `tails` and `slow` change its shape and its course in time, and keep its variance.
@@ -97,6 +97,8 @@ class Scatter(Settings):
     """Between the outputs, as the mean over the calibration's rows."""
     floor: Floats | None = None
     """None: the noise does not grow, and this is `covariance`."""
+    outline: Floats | None = None
+    """`covariance` without what chance put into it. None unless the noise grows as a whole."""
     growth: dict[GrowthName, NonNegative] = Field(default_factory=dict)
     tails: Tails | None = None
     slow: tuple[SlowDirection, ...] = ()
@@ -105,7 +107,7 @@ class Scatter(Settings):
     def _check(self) -> Self:
         outputs = len(np.atleast_1d(self.covariance))
         fits = [
-            self.covariance.shape == self.steady.shape == (outputs, outputs),
+            self.covariance.shape == self.steady.shape == self._outline.shape == (outputs, outputs),
             self.tails is None or self.tails.shares.shape == (outputs, TAIL_SCALES.size),
             *(part.direction.shape == (outputs,) for part in self.slow),
         ]
@@ -118,6 +120,10 @@ class Scatter(Settings):
         return self.covariance if self.floor is None else self.floor
 
     @property
+    def _outline(self) -> FloatArray:
+        return self.covariance if self.outline is None else self.outline
+
+    @property
     def whitening(self) -> Whitening:
         return self._whitening
 
@@ -126,7 +132,7 @@ class Scatter(Settings):
         return Whitening(self.covariance)
 
     def _sizes(self, load: Load) -> tuple[FloatArray, FloatArray]:
-        """The variance (row, output) of each output's own noise, and the factor (row,) on the mean covariance."""
+        """The variance (row, output) of each output's own noise, and the factor (row,) on the outline."""
         own, together = (
             sum((self.growth[name] * each for name, each in terms.items() if name in self.growth), np.zeros(shape))
             for terms, shape in ((load.own, load.signal.shape), (load.together, len(load.signal)))
@@ -136,7 +142,7 @@ class Scatter(Settings):
     def variance_along(self, directions: FloatArray, load: Load) -> FloatArray:
         """The variance (row, direction) of noise @ directions."""
         own, together = self._sizes(load)
-        steady, mean = (((each @ directions) * directions).sum(axis=0) for each in (self.steady, self.covariance))
+        steady, mean = (((each @ directions) * directions).sum(axis=0) for each in (self.steady, self._outline))
         shared = self.growth.get("shared_gain", 0.0) * (load.signal @ directions) ** 2
         return np.asarray(np.maximum(steady + np.outer(together, mean) + own @ directions**2 + shared, 0.0))
 
@@ -150,7 +156,7 @@ class Scatter(Settings):
 
         noise = correlated(Whitening(self.steady).back * (np.diag(self.steady) > 0))
         if together.any():
-            noise += np.sqrt(together)[:, None, None] * correlated(self.whitening.back)
+            noise += np.sqrt(together)[:, None, None] * correlated(Whitening(self._outline).back)
         if own.any():
             noise += np.sqrt(own)[:, None] * rng.standard_normal(noise.shape)
         if gain := self.growth.get("shared_gain"):

@@ -52,11 +52,10 @@ def create(path: PathLike, planned: MatrixRecording, finished: int, *, overwrite
 def read_planned(path: PathLike) -> tuple[MatrixRecording, int]:
     """The recording with all its planned writes, and how many of those are finished."""
     with open_hdf5(path) as file:
-        attributes = dict(file.attrs)
+        attributes = {name: np.squeeze(value).tolist() for name, value in file.attrs.items()}
         if attributes.get("format") != FORMAT:
             raise FileError(f"{path} is not a hwnoise recording of a device that multiplies")
-        version = np.squeeze(attributes.get("format_version")).tolist()
-        require_version(path, "recording of products", version, _FORMAT_VERSION)
+        require_version(path, "recording of products", attributes.get("format_version"), _FORMAT_VERSION)
         arrays = {name: np.asarray(file[name]) for name in _VARIABLES}
     finished = int(np.cumprod(arrays.pop("finished") == 1).sum())
     planned = MatrixRecording(
