@@ -78,7 +78,7 @@ def _test(cells: Cells, row: int, channels: IntArray, step: FloatArray, peers: P
     if peer_dof:
         variance += peer_dof / dof * peers.variance(signal, row) * peers.channel_factor(cells, channels)
     deviation = np.sqrt(np.maximum(variance, own * bool(own_dof)) * (1 + 1 / (repeats - 1)) + step**2 / 12)
-    limit = -stdtrit(dof, ndtr(-deviates)) / deviates * peers.reach(deviates, deviation, signal) + step
+    limit = -stdtrit(dof, float(ndtr(-deviates))) / deviates * peers.reach(deviates, deviation, signal) + step
     times, columns = np.nonzero(np.abs(values - centre) > limit)
     if repeats > 2 * _NEIGHBOURS:
         around = np.clip(times, _NEIGHBOURS, repeats - 1 - _NEIGHBOURS)[:, None] + np.arange(

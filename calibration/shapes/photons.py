@@ -29,7 +29,7 @@ def are_sparse(cells: Cells) -> bool:
 def find_counting(fit: Fit, *, whole_counts: bool) -> Counting | None:
     cells, (additive, shot, _) = fit.cells, private_curve(fit.model)
     channels = cells.some_channels(_SAMPLED_READINGS)
-    usable, signal, variance = (array[:, channels] for array in (cells.usable, cells.signal, fit.total_variance))
+    usable, signal, variance = cells.usable[:, channels], cells.signal[:, channels], fit.total_variance[:, channels]
     lit = usable & (signal != 0)
     if not lit.any() or np.median(shot**2 * np.abs(signal[lit]) / variance[lit] ** 1.5) < _NOTABLE_SKEW:
         return None
@@ -41,8 +41,10 @@ def find_counting(fit: Fit, *, whole_counts: bool) -> Counting | None:
     third = np.zeros(usable.shape)
     for row in np.flatnonzero(usable.any(axis=1)).tolist():
         values = cells.bursts[row].take(channels[usable[row]], _SAMPLED_READINGS)
-        n = len(values)
-        third[row, usable[row]] = ((values - values.mean(axis=0)) ** 3).sum(axis=0) * n / ((n - 1) * (n - 2))
+        taken = len(values)
+        third[row, usable[row]] = (
+            ((values - values.mean(axis=0)) ** 3).sum(axis=0) * taken / ((taken - 1) * (taken - 2))
+        )
     sign = 1 if signal[lit].sum() > 0 else -1
     x, n = np.abs(signal[usable]), np.broadcast_to(cells.repeats[:, None], usable.shape)[usable]
     # The error of κ₃ is 6 κ₂³ / n for a Gaussian; sparse photons add κ₆, about 20 shot⁴ κ₂. Noisy gains add x³.

@@ -75,7 +75,7 @@ def find_telegraph(cells: Cells, moments: Moments, step: FloatArray) -> tuple[li
     if not picked.size:
         return [], cells.bursts
     shares = high.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-    signal, sources = cells.signal[np.ix_(rows, channels)], []
+    signal, sources = cells.signal[rows][:, channels], []
     for column in picked.tolist():
         sizes, at = gaps[clear[:, column], column], signal[clear[:, column], column]
         relative = follows_signal(sizes, at, 0.0)
@@ -84,7 +84,8 @@ def find_telegraph(cells: Cells, moments: Moments, step: FloatArray) -> tuple[li
         share, rate = shares[column], np.asarray(jumps)[column] / (cells.dof @ exposed)
         # A level is drawn afresh with the chance 1 - exp(-1 / memory), and is then the other one with 2 p (1 - p).
         memory = -1 / np.log1p(-min(rate / (2 * share * (1 - share)), 0.9))
-        sources.append(_Source(channels[column], np.median(sizes / at if relative else sizes), share, memory, relative))
+        size = float(np.median(sizes / at if relative else sizes))
+        sources.append(_Source(channels[column], size, share, memory, relative))
     bursts = list(cells.bursts)
     for row, each in zip(rows, levels, strict=True):
         offsets = (each.high - shares) * each.gap * slow[row, channels]
