@@ -20,7 +20,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Linear, Table
-from hwnoise.core.noise.signal_path import MixDrives, Respond, RoundDrive
+from hwnoise.core.noise.signal_path import MixDrives, RoundDrive
 from hwnoise.core.recording import Recording
 
 _ALL_AT_ONCE, _WINDOW = 1024, 256  # channels: of more, a window decides on the steps
@@ -50,12 +50,7 @@ class Response:
 
     def drive_of(self, cells: Cells) -> FloatArray:
         """What each channel's curve is a function of, in each lit burst."""
-        drive = self._fed(cells)
-        for step in self.path.path.to_signal:
-            if isinstance(step, Respond):
-                break
-            drive = step(drive)
-        return drive
+        return self.path.path.at_response(self._fed(cells))
 
     def _fed(self, cells: Cells) -> FloatArray:
         drive = np.array([burst.drive for burst in cells.bursts if not burst.is_dark], np.float64)

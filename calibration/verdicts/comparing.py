@@ -11,6 +11,7 @@ import numpy as np
 
 from hwnoise.calibration.results.wording import listed
 from hwnoise.calibration.verdicts.contrasts import Contrasts, clearance
+from hwnoise.calibration.verdicts.responses import ResponseChange, response_change
 from hwnoise.calibration.verdicts.sources import calibration_of, conditions_of, unstated
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Calibration
@@ -43,11 +44,23 @@ class Comparison:
     terms: dict[str, Change | None]
     """None where fewer than two calibrations have the estimate."""
     notes: tuple[str, ...]
+    response: ResponseChange | None = None
+    """None unless all have a response, with the same channels and drives."""
 
     @property
     def changed(self) -> tuple[str, ...]:
-        """The names of the terms that changed."""
-        return tuple(name for name, change in self.terms.items() if change and change.changed)
+        """The names of the terms that changed, and "response" if that did."""
+        changes = {**self.terms, "response": self.response}
+        return tuple(name for name, change in changes.items() if change and change.changed)
+
+    @property
+    def scope(self) -> str:
+        """What was compared, and what was not."""
+        known = sum(change is not None for change in self.terms.values())
+        response = "the response (curves, gains, wiring and crosstalk)"
+        compared = f"Compared: {known} estimate{'s' * (known != 1)}" + f" and {response}" * bool(self.response)
+        others = "the dark level, and the structure, drift and shape of the noise"
+        return f"{compared}. Not compared: {'' if self.response else 'the response, '}{others}."
 
     @property
     def summary(self) -> str:
@@ -66,7 +79,9 @@ class Comparison:
             f"{'CHANGED' if one.changed else 'same':<8} {name:<28} {one.message}" if one else f"{'unknown':<8} {name}"
             for name, one in self.terms.items()
         ]
-        return "\n".join([*lines, *(f"note: {note}" for note in self.notes), self.summary])
+        if one := self.response:
+            lines.append(f"{'CHANGED' if one.changed else 'same':<8} {'response':<28} {one.message}")
+        return "\n".join([*lines, *(f"note: {note}" for note in self.notes), self.scope, self.summary])
 
     def _repr_html_(self) -> str:
         from hwnoise.report.trend import comparison_html
@@ -78,7 +93,7 @@ def compare(*calibrations: _Source | Sequence[_Source]) -> Comparison:
     """Compare two calibrations, or find steps, trends and odd ones out among many.
 
     They may be objects, files or a folder of files. More than two are put in the order of their start times, if all
-    have one. On an unchanged device, the chance that any term is called changed is at most 5%.
+    have one. On an unchanged device, the chance that anything is called changed is at most 5%.
     """
     labels, cals = _gathered(calibrations)
     days = _days(cals)
@@ -94,7 +109,7 @@ def compare(*calibrations: _Source | Sequence[_Source]) -> Comparison:
     for name in known:
         drifts = any(name in cal.splits and cal.splits[name].slow > 0.1 * cal.splits[name].white for cal in cals)
         terms[name] = _change(series[name], labels, days, len(known), drifts)
-    return Comparison(tuple(labels), None if days is None else tuple(days.tolist()), terms, tuple(notes))
+    return Comparison(tuple(labels), None if days is None else tuple(days.tolist()), terms, tuple(notes), response_change(cals, labels))
 
 
 def _gathered(given: Sequence[_Source | Sequence[_Source]]) -> tuple[list[str], list[Calibration]]:

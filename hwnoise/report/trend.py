@@ -48,11 +48,14 @@ def _overview(comparison: "Comparison") -> Section:
         else (name, "unknown", *[""] * (len(header) - 2))
         for name, one in comparison.terms.items()
     ]
+    if response := comparison.response:
+        row = ("response", "changed" if response.changed else "same", response.message, f"{response.difference:.2%}", "")
+        rows.append(row[: len(header)])
     caption = (
         "Intervals are at 95% each. The verdicts are stricter, so that all together raise 5% false alarms at most."
     )
     verdict = Notice(comparison.summary, "", good=not comparison.changed)
-    return Section("What changed", [verdict, PageTable(caption, header, rows), *comparison.notes])
+    return Section("What changed", [verdict, PageTable(caption, header, rows), comparison.scope, *comparison.notes])
 
 
 def _draw(comparison: "Comparison", name: str, change: "Change", axes: "Axes") -> None:

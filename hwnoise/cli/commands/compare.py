@@ -22,7 +22,7 @@ def command(
     if report:
         result.report(report)
     if as_json:
-        print_json({"changed": result.changed, **asdict(result)})
+        print_json({"changed": result.changed, "scope": result.scope, **asdict(result)})
     else:
         typer.echo(repr(result))
     raise typer.Exit(1 if result.changed else 0)

@@ -4,6 +4,7 @@ Values are (..., channel). To add a step, write its class and list it in `NoiseM
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -210,6 +211,12 @@ class SignalPath:
         for step in self.to_signal:
             if disturb and not isinstance(step, RoundDrive):
                 drive, disturb = disturb(drive), None
+            drive = step(drive)
+        return drive
+
+    def at_response(self, drive: FloatArray) -> FloatArray:
+        """What each channel's curve is a function of: its drive, after any rounding and mixing."""
+        for step in itertools.takewhile(lambda step: not isinstance(step, Respond), self.to_signal):
             drive = step(drive)
         return drive
 

@@ -1,7 +1,9 @@
 """The report's sections, in order."""
 
 from functools import partial
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.calibration import Calibration
@@ -9,53 +11,71 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import TERMS, NoiseModel
 from hwnoise.core.noise.structure import Groups, Mode, Neighbours
 from hwnoise.io.atomic import PathLike
-from hwnoise.networks import Network
 from hwnoise.report.calibration import plots, structure_plots
+from hwnoise.report.calibration.held_out import held_out_section, parameter_tables
 from hwnoise.report.calibration.provenance import methods_section, provenance_section
 from hwnoise.report.export import export_sections
 from hwnoise.report.network import network_section
-from hwnoise.report.page import Notice, PageTable, Plot, Section, notebook_html, write_page
+from hwnoise.report.overview import overview
+from hwnoise.report.page import Figures, Notice, PageTable, Plot, Section, notebook_html, write_page
+from hwnoise.report.products import product_sections, product_summary
 
 _SYMBOLS = dict(
     zip((*TERMS, "additive", "multiplicative"), ("D_A^U", "D_A^C", "D_M^U", "D_M^C", "s", "D_A", "D_M"), strict=True)
 )
 _MOST_NAMED_CHANNELS = 64
-Item = str | Notice | PageTable | Plot
+Item = str | Notice | Figures | PageTable | Plot
 
 
 def write_report(
     cal: Calibration,
     path: PathLike | None,
     *,
-    network: Network | None = None,
-    inputs: ArrayLike | None = None,
+    network: Any = None,
+    inputs: Any = None,
     labels: ArrayLike | None = None,
+    analog: Any = None,
+    metric: Any = None,
+    ranges: str | None = None,
     export: PathLike | None = None,
     truth: NoiseModel | None = None,
 ) -> None:
     """`truth`, if it is known, is shown beside the estimates."""
     if (network is None) != (inputs is None):
         raise InputError("the effect on a network needs both the network and its inputs")
-    effect = [] if network is None or inputs is None else [network_section(network, inputs, labels, cal)]
-    sections = [
+    effect = []
+    if network is not None:
+        effect = [network_section(network, inputs, labels, cal, analog=analog, metric=metric, ranges=ranges)]
+    if cal.product_evidence is None:
+        title, sections = "Noise calibration", _sections(cal, truth, effect)
+    else:
+        title = "Calibration of matrix products"
+        sections = [_verdict(cal), *product_sections(cal), *effect, provenance_section(cal)]
+    if path is not None:
+        write_page(path, title, sections)
+    if export is not None:
+        export_sections(export, sections)
+
+
+def _sections(cal: Calibration, truth: NoiseModel | None, effect: list[Section]) -> list[Section]:
+    return [
         _verdict(cal),
         Section("Estimates", [_estimates(cal, truth), *cal.findings]),
         _fit(cal),
         _structure(cal),
         _time(cal),
         _response(cal),
+        held_out_section(cal),
         _repeatability(cal),
         *effect,
         provenance_section(cal),
         methods_section(cal),
     ]
-    if path is not None:
-        write_page(path, "Noise calibration", sections)
-    if export is not None:
-        export_sections(export, sections)
 
 
 def summary_html(cal: Calibration) -> str:
+    if cal.product_evidence is not None:
+        return notebook_html([Section("Calibration of matrix products", [*_verdict(cal).items, *product_summary(cal)])])
     return notebook_html([Section("Noise calibration", [*_verdict(cal).items, _estimates(cal, None), *cal.findings])])
 
 
@@ -68,6 +88,8 @@ def _verdict(cal: Calibration) -> Section:
         count = "1 problem" if len(items) == 1 else f"{len(items)} problems"
         missing = f" {unknown} of the {len(cal.estimates)} estimates cannot be had from these readings." * bool(unknown)
         items.insert(0, f"Read {count} before you use the numbers.{missing}")
+    if cal.product_evidence is None:
+        items += overview(cal)
     if cal.provenance.virtual:
         items.append("The readings are virtual: an emulator made them, not hardware.")
     return Section("Verdict", items)
@@ -157,7 +179,11 @@ def _time(cal: Calibration) -> Section:
 def _response(cal: Calibration) -> Section:
     noise, items = cal.noise, list[Item]()
     if cal.evidence.response:
-        if noise.span:
+        if noise.channel_spans is not None:
+            widths = np.ptp(noise.channel_spans, axis=0)
+            ends = f"{widths[widths > 0].min():.4g} to {widths.max():.4g} {cal.provenance.units or ''}".rstrip()
+            items.append(f"Each channel uses its own span. Their widths run from {ends}.")
+        elif noise.span:
             ends = f"{noise.span[0]:.4g} to {noise.span[1]:.4g} {cal.provenance.units or ''}".rstrip()
             items.append(f"Every channel can reach signals from {ends} above dark.")
         items.append(Plot("Measured signals, and the fitted response.", partial(plots.response, cal)))
@@ -169,7 +195,7 @@ def _response(cal: Calibration) -> Section:
         )
     if cal.evidence.settling is not None:
         items.append(Plot("Settling after a new pattern.", partial(plots.settling, cal)))
-    return Section("Response", items)
+    return Section("Response", [*items, *parameter_tables(cal)])
 
 
 def _repeatability(cal: Calibration) -> Section:

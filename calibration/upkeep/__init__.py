@@ -1,0 +1,1 @@
+"""Staying calibrated: whether a calibration still holds, and fitting again what drifts."""
