@@ -142,7 +142,11 @@ def _refitted(noise: NoiseModel, points: Points) -> tuple[NoiseModel, FloatArray
         spans = np.sort(spans_of(noise) * ratio, axis=0)
         span = np.array(noise.span) * ratio[live].min()
         same = noise.channel_spans is None and np.ptp(ratio[live]) < 0.03
-        return noise.replace(gain=gain * ratio, span=tuple(np.sort(span)), channel_spans=None if same else spans), fitted, f"{moved}."
+        return (
+            noise.replace(gain=gain * ratio, span=tuple(np.sort(span)), channel_spans=None if same else spans),
+            fitted,
+            f"{moved}.",
+        )
 
     # Without crosstalk before it, nothing has shown yet whether a curve moves with the drive or with its square.
     fits: dict[Formula, FormulaFit] = {}
@@ -154,7 +158,9 @@ def _refitted(noise: NoiseModel, points: Points) -> tuple[NoiseModel, FloatArray
     model = noise.replace(gain=gain * ratio, response=curve.replace(within=None))
     if (shifts := _is_clear(points.misfit(fitted), fit.misfit, points) & live).any():
         parameters = np.where(shifts[:, None], fit.parameters, np.stack([gain * ratio, np.ones(channels)], axis=1))
-        model = model.replace(gain=None, response=Table(drive=curve.drive, signal=formula(curve.drive[None], parameters)))
+        model = model.replace(
+            gain=None, response=Table(drive=curve.drive, signal=formula(curve.drive[None], parameters))
+        )
         fitted, ratio = formula(points.drive, parameters), parameters[live, 0] / gain[live]
         moved = (
             f"The gains moved by up to {percent(float(np.abs(ratio - 1).max()))}, and the curves by up to "

@@ -16,7 +16,9 @@ def model_to_test(cal: Calibration, device: Device) -> NoiseModel:
     require_device(device)
     noise = cal.noise
     if cal.matrix is not None or cal.product_evidence is not None:
-        raise InputError("a calibration of matrix products cannot be verified or refreshed: calibrate again, and compare")
+        raise InputError(
+            "a calibration of matrix products cannot be verified or refreshed: calibrate again, and compare"
+        )
     if noise.span is None or (cal.evidence.response is None and cal.held_out is None):
         raise InputError("the calibration has no response, since its recording has no drives: make one with acquire")
     drives = int(noise.drive_of_channel(noise.width or 1).max()) + 1 + noise.idle_drives

@@ -24,7 +24,9 @@ def verify(cal: Calibration, device: Device, *, rng: Seed = None) -> Verificatio
     noise, generator = model_to_test(cal, device), np.random.default_rng(rng)
     trials = int(np.clip(_MOST_VALUES // (PATTERNS * REPEATS * device.channels), _LEAST_TRIALS, _TRIALS))
     measured = _squared_errors(device, noise, generator)
-    twins = np.array([_squared_errors(Emulator(noise=noise, rng=each), noise, each) for each in generator.spawn(trials)])
+    twins = np.array(
+        [_squared_errors(Emulator(noise=noise, rng=each), noise, each) for each in generator.spawn(trials)]
+    )
     widths, expected = np.ptp(spans_of(noise), axis=0), twins.mean(axis=0)
     live = widths > 0
     # A curve's table is not finer than this, so a device without noise is not held to more.

@@ -109,7 +109,13 @@ def compare(*calibrations: _Source | Sequence[_Source]) -> Comparison:
     for name in known:
         drifts = any(name in cal.splits and cal.splits[name].slow > 0.1 * cal.splits[name].white for cal in cals)
         terms[name] = _change(series[name], labels, days, len(known), drifts)
-    return Comparison(tuple(labels), None if days is None else tuple(days.tolist()), terms, tuple(notes), response_change(cals, labels))
+    return Comparison(
+        tuple(labels),
+        None if days is None else tuple(days.tolist()),
+        terms,
+        tuple(notes),
+        response_change(cals, labels),
+    )
 
 
 def _gathered(given: Sequence[_Source | Sequence[_Source]]) -> tuple[list[str], list[Calibration]]:

@@ -36,7 +36,12 @@ def response_change(cals: Sequence[Calibration], labels: Sequence[str]) -> Respo
         (cal.noise.width, int(cal.noise.drive_of_channel(cal.noise.width or 1).max()) + 1 + cal.noise.idle_drives)
         for cal in cals
     }
-    ends = np.array([(0.0, 1.0) if cal.held_out or not (seen := cal.evidence.response) else (seen.drive.min(), seen.drive.max()) for cal in cals])
+    ends = np.array(
+        [
+            (0.0, 1.0) if cal.held_out or not (seen := cal.evidence.response) else (seen.drive.min(), seen.drive.max())
+            for cal in cals
+        ]
+    )
     low, high = ends[:, 0].max(), ends[:, 1].min()
     if len(sizes) > 1 or low > high:
         return None

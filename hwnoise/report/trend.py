@@ -49,7 +49,13 @@ def _overview(comparison: "Comparison") -> Section:
         for name, one in comparison.terms.items()
     ]
     if response := comparison.response:
-        row = ("response", "changed" if response.changed else "same", response.message, f"{response.difference:.2%}", "")
+        row = (
+            "response",
+            "changed" if response.changed else "same",
+            response.message,
+            f"{response.difference:.2%}",
+            "",
+        )
         rows.append(row[: len(header)])
     caption = (
         "Intervals are at 95% each. The verdicts are stricter, so that all together raise 5% false alarms at most."

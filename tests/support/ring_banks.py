@@ -54,4 +54,5 @@ def run_errors(device, cal, samples=400):
     net = hn.Network([hn.Dense(identity), hn.Analog(range=(0, 1)), hn.Dense(identity)])
     x = np.random.default_rng(0).random((samples, device.channels))
     run = hn.run(net, x, device, cal, 2, progress=False)
-    return tuple(float(np.sqrt(np.mean(each.variance + (each.mean - x) ** 2))) for each in (run, run.predicted))
+    squares = run.variance / 2 + (run.mean - x) ** 2, run.predicted.variance + (run.predicted.mean - x) ** 2
+    return tuple(float(np.sqrt(each.mean())) for each in squares)
