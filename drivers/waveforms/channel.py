@@ -42,8 +42,11 @@ class SlotChannel:
     @property
     def measured(self) -> dict[str, JsonValue]:
         position, window = self._first_position, self._window
+        delay = position.start / position.slot
+        if self._player.loops:
+            delay %= self._player.period_slots(self.frame.slots, self._slot_s)
         return {
-            "delay_slots": round(position.start / position.slot, 3),
+            "delay_slots": round(delay, 3),
             "samples_per_slot": round(position.slot, 6),
             "window": [round(window.start, 3), round(window.start + window.width, 3)],
             "tail": list(self.tail.later_shares),
@@ -104,7 +107,7 @@ class SlotChannel:
         self._record_slots = len(trace) / samples_per_slot
         if samples_per_slot < self._detector.least_samples_per_slot * (1 - 1e-6):
             raise DeviceError(
-                f"{self._detector.label} takes only {samples_per_slot:.3g} samples in a slot, too few to tell the slots "
+                f"{self._detector.label} takes only {samples_per_slot:.3g} samples in a slot, too few to tell slots "
                 "apart. Use a trigger, fewer slots, or a slot_s that is a whole number of its sample intervals"
             )
         return trace, samples_per_slot

@@ -9,7 +9,7 @@ import hwnoise as hn
 from hwnoise.testing import DeviceContract
 
 from support.bench_tables import DETECTORS, detector, served, source
-from support.fault_campaign import FULL_SCALE, PAIRS, UNITS, Tally, campaign
+from support.fault_campaign import ANONYMOUS_PAIRS, FULL_SCALE, PAIRS, UNITS, Tally, campaign
 from support.noise_recovery import EACH, recovered
 
 
@@ -102,10 +102,17 @@ def test_generic_drivers_run_instruments_that_they_do_not_know(tmp_path):
         assert not twin_of(source()).is_on(1)
 
 
-@pytest.mark.parametrize("seed", [0, 3])
-def test_no_fault_puts_a_wrong_number_in_a_recording(tmp_path, seed):
+@pytest.mark.parametrize(
+    ("seed", "pair", "options"),
+    [
+        (0, PAIRS[0], {}),
+        (3, PAIRS[3], {"lateness": 3}),
+        (1, ANONYMOUS_PAIRS[0], {"lateness": 3, "anonymous_over": "serial server"}),
+    ],
+)
+def test_no_fault_puts_a_wrong_number_in_a_recording(tmp_path, seed, pair, options):
     tally = Tally()
-    campaign(tmp_path, PAIRS[seed], 8, seed, tally, timeout_s=0.25)
+    campaign(tmp_path, pair, 5, seed, tally, timeout_s=0.25, **options)
     assert tally.recordings
     assert (tally.wrong, tally.outside_limits, tally.live_unreported) == (0, 0, 0)
 

@@ -120,3 +120,11 @@ def test_the_twins_multiply(tmp_path, signed):
             shares = device.measure(drive, 400).mean(axis=1) / 8e-4
         assert [twin_of(HEATERS).level(channel) for channel in range(8)] == [0.5] * 8
     np.testing.assert_allclose(2 * shares - 1 if signed else shares, drive @ weights / 2, atol=0.015)
+
+
+def test_a_bench_file_can_hold_an_emulator_that_multiplies(tmp_path):
+    text = '[emulator.matrix]\ninputs = 2\noutputs = 1\nencoding = "signed"\n'
+    (tmp_path / "chip.toml").write_text(text)
+    with hn.open_device(tmp_path / "chip.toml") as device:
+        device.program([[0.5], [-0.25]])
+        assert device.measure([[1, 1]]).item() == pytest.approx(0.25)

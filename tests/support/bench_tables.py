@@ -58,4 +58,9 @@ def served(folder, sources, detectors, **sections):
     (folder / "bench.toml").write_text(bench_text(sources, detectors, **sections))
     with hn.VirtualBench(folder / "bench.toml") as twins:
         twins.write(folder / "virtual.toml")
-        yield folder / "virtual.toml", lambda table: twins.lab.twin(table["address"])
+
+        def twin_of(table):
+            return twins.lab.twin(table["address"])
+
+        twin_of.lab = twins.lab
+        yield folder / "virtual.toml", twin_of

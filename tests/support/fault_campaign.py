@@ -1,11 +1,13 @@
 """Runs `acquire` with resume against twins that fail at random, and judges what was recorded."""
 
 import logging
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+import tomlkit
 
 import hwnoise as hn
 
@@ -21,6 +23,12 @@ PAIRS = [
     ("keysight_33500", "keithley_2400"),
     ("qontrol_q8iv current", "keithley_2400 serial"),
 ]
+ANONYMOUS_PAIRS = [("qontrol_q8iv", "thorlabs_pm100"), ("qontrol_q8iv", "keysight_3446x")]
+_GENERIC = {
+    "qontrol_q8iv": {"set": "v{channel}={level:.4f}", "read": "v{channel}?", "ack": "OK"},
+    "thorlabs_pm100": {"read": "READ?"},
+    "keysight_3446x": {"read": "READ?"},
+}
 FULL_SCALE = {"V": 0.8, "W": 8e-4, "A": 8e-5}
 UNITS = {"thorlabs_pm100": "W", "keysight_n774x": "W", "keithley_2400": "A"}
 LEVELS = [0.9, 0.3, 0.7, 0.1, 0.5]
@@ -41,10 +49,12 @@ class Tally:
     longest_s: float = 0.0
 
 
-def campaign(folder, pair, faults, seed, tally, *, rate=0.007, timeout_s=0.15):
+def campaign(folder, pair, faults, seed, tally, *, rate=0.007, timeout_s=0.15, lateness=1.5, anonymous_over=None):
     """Whole recordings, until at least `faults` have struck.
 
     Each pattern and channel has its own level, so a reading that is stale, misplaced or cut short lands far from it.
+    A late reply takes `lateness` timeouts. With `anonymous_over`, generic drivers with no identity query take the place
+    of the pair's own, over a "socket", a "serial server" or a "terminal".
     """
     out = source(pair[0], timeout_s=timeout_s)
     meter = detector(pair[1], timeout_s=timeout_s)
@@ -55,10 +65,12 @@ def campaign(folder, pair, faults, seed, tally, *, rate=0.007, timeout_s=0.15):
     plan = {"patterns": LEVELS, "repeats": 4}
     with served(folder, [out], [meter], emulator={"seed": seed, "noise": noise}, plan=plan) as (bench, twin_of):
         twins = [twin_of(out), twin_of(meter)]
+        if anonymous_over:
+            _make_anonymous(bench, [out, meter], anonymous_over, twin_of.lab)
         with hn.open_device(bench) as device:
             snapshot = device.snapshot()
         for number, twin in enumerate(twins):
-            twin.inject_random(rate, rng=[seed, number], delay_s=1.5 * timeout_s)
+            twin.inject_random(rate, rng=[seed, number], delay_s=lateness * timeout_s)
         while sum(len(twin.faults) for twin in twins) < faults:
             (folder / "run.nc").unlink(missing_ok=True)
             while not _attempt(bench, folder / "run.nc", twins[0], out, tally):
@@ -73,6 +85,17 @@ def campaign(folder, pair, faults, seed, tally, *, rate=0.007, timeout_s=0.15):
         tally.faults.update(kind for twin in twins for kind, _ in twin.faults)
         history = np.concatenate([twins[0].history(channel) for channel in twin_channels(out)])
         tally.outside_limits += np.count_nonzero((history < out["limits"][0]) | (history > out["limits"][1]))
+
+
+def _make_anonymous(bench, tables, over, lab):
+    file = tomlkit.parse(bench.read_text())
+    for role, table in zip(("source", "detector"), tables, strict=True):
+        port = re.search(r":(\d+)(::SOCKET)?$", lab.address(table["address"]))[1]
+        addresses = {"socket": f"TCPIP::127.0.0.1::{port}::SOCKET", "serial server": f"socket://127.0.0.1:{port}"}
+        address = addresses.get(over) or lab.pty(table["address"])
+        kept = {key: table[key] for key in ("channels", "limits", "safe", "dark", "settle_s", "timeout_s") if key in table}
+        file[role] = [{"driver": "serial", "address": address, "boot_s": 0, **kept, **_GENERIC[table["driver"]]}]
+    bench.write_text(tomlkit.dumps(file))
 
 
 def _attempt(bench, path, twin, table, tally):

@@ -1,17 +1,16 @@
 """Does a wrong number ever enter a recording? Seeded faults against the twins of all nine instruments.
 
-python -m validation.faults [FAULTS]
+python -m validation.faults [FAULTS [START OF A CAMPAIGN'S NAME ...]]
 """
 
 import math
 import sys
 import tempfile
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
+from itertools import cycle, repeat
 from pathlib import Path
 
-from support.fault_campaign import PAIRS, Tally, campaign
+from support.fault_campaign import ANONYMOUS_PAIRS, PAIRS, Tally, campaign
 from support.markdown import print_table
 
 OUTCOMES = {
@@ -25,26 +24,43 @@ OUTCOMES = {
 }
 
 
-def one_campaign(seed, faults):
-    """Each pair of instruments has two seeds: one gives a safe level of zero, and one another."""
+LINKS = ["socket", "serial server", *["terminal"] * (sys.platform != "win32")]
+CAMPAIGNS = {
+    "Own drivers": [(pair, {}) for pair in PAIRS],
+    "Replies 2.5 and 6 timeouts late": [(pair, {"lateness": late}) for pair, late in zip(PAIRS, cycle([2.5, 6]))],
+    "No identity query, as late": [
+        (pair, {"lateness": late, "anonymous_over": link, "rate": 0.02})
+        for link in LINKS
+        for pair, late in zip(ANONYMOUS_PAIRS, [2.5, 6], strict=True)
+    ],
+}
+
+
+def one_campaign(seed, setup, faults):
+    """Each setup has two seeds: one gives a safe level of zero, and one another."""
     tally = Tally()
     with tempfile.TemporaryDirectory() as folder:
-        campaign(Path(folder), PAIRS[seed // 2], faults, seed, tally)
+        campaign(Path(folder), setup[0], faults, seed, tally, **setup[1])
     return tally
 
 
-def main(faults=1000):
-    # Most of the time goes in waiting for timeouts, so all campaigns run at once.
-    count = 2 * len(PAIRS)
-    with ProcessPoolExecutor(count) as pool:
-        tallies = list(pool.map(one_campaign, range(count), repeat(math.ceil(faults / count))))
-    kinds = sum((tally.faults for tally in tallies), Counter())
-    print_table(["Fault", "Count"], [*sorted(kinds.items()), ("all", kinds.total())])
-    totals = {name: sum(getattr(tally, name) for tally in tallies) for name in OUTCOMES}
-    longest = ("longest run, s", max(tally.longest_s for tally in tallies))
-    print_table(["Outcome", "Count"], [*((OUTCOMES[name], count) for name, count in totals.items()), longest])
-    return bool(totals["wrong"] or totals["outside_limits"] or totals["live_unreported"])
+def main(faults=1000, *names):
+    columns = {}
+    for name, setups in CAMPAIGNS.items():
+        if names and not name.startswith(names):
+            continue
+        # Most of the time goes in waiting for timeouts, so all of a campaign's runs go at once.
+        count = 2 * len(setups)
+        with ProcessPoolExecutor(count) as pool:
+            each = [setups[seed // 2] for seed in range(count)]
+            tallies = list(pool.map(one_campaign, range(count), each, repeat(math.ceil(int(faults) / count))))
+        columns[name] = {"faults": sum(tally.faults.total() for tally in tallies)}
+        columns[name] |= {outcome: sum(getattr(tally, outcome) for tally in tallies) for outcome in OUTCOMES}
+        columns[name]["longest run, s"] = max(tally.longest_s for tally in tallies)
+    totals = list(columns.values())
+    print_table(["", *columns], [[OUTCOMES.get(row, row), *(total[row] for total in totals)] for row in totals[0]])
+    return any(total["wrong"] or total["outside_limits"] or total["live_unreported"] for total in totals)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))
