@@ -40,8 +40,13 @@ if __name__ == "__main__":
         "scope": values_per_second(20 * scale, SCOPE | {"record_s": 1e-7, "points": 100}),
         "multimeter": values_per_second(20 * scale, METER),
     }
-    rows = [[f"one level at a time, {name}", round(rate), rate / max(one_by_one.values())] for name, rate in one_by_one.items()]
+    rows = [
+        [f"one level at a time, {name}", round(rate), rate / max(one_by_one.values())]
+        for name, rate in one_by_one.items()
+    ]
     for slots in (64, 4096):
-        rate = values_per_second(4096 * scale, SCOPE | {"trigger": "external"}, waveform={"slots": slots, "slot_s": 1e-6})
+        rate = values_per_second(
+            4096 * scale, SCOPE | {"trigger": "external"}, waveform={"slots": slots, "slot_s": 1e-6}
+        )
         rows.append([f"{slots} slots", round(rate), rate / max(one_by_one.values())])
     print_table(["Run", "Values a second", "Times the faster of the first two"], rows)

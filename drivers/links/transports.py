@@ -138,7 +138,7 @@ class VisaTransport:
         if not self._unread and timeout_s > 0:
             self._end_abandoned_read()
             self._resource.timeout = 1000 * (timeout_s + self._port.chunk_bytes / self.bytes_per_s)
-            self._reading = reading = Future()
+            reading = self._reading = Future[bytes]()
             threading.Thread(target=self._read_chunk, args=(self._resource, reading), daemon=True).start()
             while not wait([reading], _SLICE_S).done:
                 pass

@@ -36,7 +36,7 @@ class SlotChannel:
         self.frame, self.tail = first_frame(payload_slots), Tail()
         self._window, self._position = Window(0.0, 1.0), Position(0.0, 1.0, 0.0)
         self._sign = self._polarity = 1
-        self._drives = np.empty(0)
+        self._drives: FloatArray = np.empty(0)
         self._is_playing = self.is_trained = False
 
     @property

@@ -36,8 +36,9 @@ class Lag(NamedTuple):
         """Along the last axis, from rest at half drive."""
         from scipy.signal import lfilter
 
-        zeros_and_poles = [[1 - self.share, self.share - self.decay], [1, -self.decay]]
-        return np.asarray(0.5 + lfilter(*zeros_and_poles[:: -1 if inverse else 1], drives - 0.5))
+        zeros, poles = [1 - self.share, self.share - self.decay], [1.0, -self.decay]
+        numerator, denominator = (poles, zeros) if inverse else (zeros, poles)
+        return np.asarray(0.5 + lfilter(numerator, denominator, np.asarray(drives - 0.5, np.float64)))
 
     @property
     def largest_swing(self) -> float:
@@ -141,7 +142,7 @@ def _fit(drives: FloatArray, readings: FloatArray, after: int) -> _Fit:
     taps = np.eye(1, _BEFORE + 1, _BEFORE)[0]
     for _ in range(3):
         # A long tail is nearly unrelated to f, and leaving it out here saves most of the time.
-        spread = lfilter(taps[: 4 * _BEFORE], 1.0, basis, axis=1)[:, after + _BEFORE :].reshape(len(targets), -1)
+        spread = lfilter(taps[: 4 * _BEFORE], [1.0], basis, axis=1)[:, after + _BEFORE :].reshape(len(targets), -1)
         signal = basis @ _regress(spread[seen], targets[seen])[0]
         near = sliding_window_view(signal, after + _BEFORE + 1, axis=1)[..., ::-1].reshape(len(targets), -1)[seen]
         taps, residuals = _regress(near, targets[seen])

@@ -93,7 +93,9 @@ def _make_anonymous(bench, tables, over, lab):
         port = re.search(r":(\d+)(::SOCKET)?$", lab.address(table["address"]))[1]
         addresses = {"socket": f"TCPIP::127.0.0.1::{port}::SOCKET", "serial server": f"socket://127.0.0.1:{port}"}
         address = addresses.get(over) or lab.pty(table["address"])
-        kept = {key: table[key] for key in ("channels", "limits", "safe", "dark", "settle_s", "timeout_s") if key in table}
+        kept = {
+            key: table[key] for key in ("channels", "limits", "safe", "dark", "settle_s", "timeout_s") if key in table
+        }
         file[role] = [{"driver": "serial", "address": address, "boot_s": 0, **kept, **_GENERIC[table["driver"]]}]
     bench.write_text(tomlkit.dumps(file))
 
