@@ -12,6 +12,7 @@ from hwnoise.calibration.fit.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.timing.sample import Sample
 from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.calibration import Problem
 
 _MOST_CHANNELS, _LEADING = 64, 2
 _LEAST_RATIO = 2.0  # smaller misses are for the search and the held-out test to find
@@ -96,3 +97,15 @@ def _of_combinations(
         return Disagreement(float(ratios.max()), None)
     # The data's leading directions were picked for their variance, so chance seldom leaves them below the model.
     return Disagreement(float(ratios.min()), None) if ratios.min() < 1 / (2 * chance) else None
+
+
+def miss_problem(miss: Disagreement | None) -> Problem | None:
+    if miss is None:
+        return None
+    what = "What the channels share" if miss.channel is None else f"Channel {miss.channel}"
+    return Problem(
+        code="poor_fit",
+        message=f"{what} has {miss.ratio:.2g} times the variance that the model gives it, and no plainer model does "
+        "better. Predictions are off by as much there. Look for noise that changed during the run, or that follows "
+        "something other than the signal, and measure again.",
+    )

@@ -10,7 +10,7 @@ from hwnoise.calibration.fit.model import Carrier, Model, power
 from hwnoise.calibration.fit.signal_error import excess_scatter
 from hwnoise.core.arrays import FloatArray
 
-_PRIOR_DOF = 4
+_PRIOR_DOF, _FEW_CHANNELS = 4, 512
 
 
 def _by_channel(fit: Fit, carriers: list[Carrier]) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -112,6 +112,16 @@ def shared_inflation(fit: Fit) -> FloatArray:
     return np.asarray(1 / np.maximum(1 - mimicked / np.maximum(alone, np.finfo(np.float64).tiny), 1e-4))
 
 
+def _damping(fit: Fit) -> FloatArray | float:
+    """Two channels under one strong source show only the sum of their own variances. If each took the whole step for
+    itself, the sum would swing for ever."""
+    cells = fit.cells
+    if cells.channels > _FEW_CHANNELS or not fit.model.columns:
+        return 1.0
+    own = (fit.precision * fit.model.diagonal(cells, slice(None))).sum(axis=0) / np.maximum(cells.usable.sum(axis=0), 1)
+    return np.asarray(np.clip(2 * own - 0.5, 0.5, 1.0)[:, None])
+
+
 def with_updated_profiles(fit: Fit, model: Model) -> Model:
     """`model`, whose variances have taken a scoring step from the fit's, with its profiles stepped too.
 
@@ -142,7 +152,7 @@ def with_updated_profiles(fit: Fit, model: Model) -> Model:
         widths = (_PRIOR_DOF * spread + squares) / (_PRIOR_DOF + 1)
         centre = np.average(values[seen], weights=1 / widths[seen], axis=0)
         spread = spread * (squares / widths)[seen].mean(axis=0)
-    values = np.maximum(values, current / 5)
+    values = np.maximum(current + (values - current) * _damping(fit), current / 5)
     variances, profiles = model.variances.copy(), dict(model.profiles)
     for index, column in zip(have, values.T, strict=True):
         variances[index] = column[seen].mean()

@@ -54,8 +54,15 @@ def _in_turns(fit: Fit, sample: Sample, search: Search) -> tuple[Fit, TimeBehavi
     behaviour = time_behaviour(weighted, sample)
     if behaviour.private_inflation == 1:
         fit = weighted
-    bends = bends_of(weighted, behaviour)
-    if (shared := search.under(behaviour.private_inflation, bends).with_sources_of_bends(fit)) is not fit:
+    bends, shared = None, fit
+    for tried in bends_of(weighted, behaviour):
+        trial = search.under(behaviour.private_inflation, tried).with_sources_of_bends(fit)
+        found_source = len(trial.model.columns) > len(fit.model.columns)
+        if bends is None or found_source:
+            bends, shared = tried, trial
+        if found_source:
+            break
+    if shared is not fit:
         weighted = fit = refined(shared)
         behaviour = time_behaviour(fit, sample)
     for _ in range(_MOST_ROUNDS):
@@ -82,8 +89,11 @@ def _faked_by_drift(fit: Fit, behaviour: TimeBehaviour, search: Search) -> dict[
     # A real source that itself drifts has a wide error too. But it is far above what the channels' drift could fake.
     fakeable = 3 * errors * np.sqrt(np.minimum(1, 4 * behaviour.private_inflation / behaviour.inflation))
     doubtful = values < fakeable
-    search = search.under(behaviour.private_inflation, bends_of(fit, behaviour))
-    if doubtful[list(shared.values())].any() and (of_bends := search.fit_to_bends(fit.model)):
+    for bends in bends_of(fit, behaviour):
+        if not doubtful[list(shared.values())].any() or not (
+            of_bends := search.under(1.0, bends).fit_to_bends(fit.model)
+        ):
+            break
         inflation = BEND_INFLATION * np.append(np.ones(len(fit.model.private)), shared_inflation(of_bends))
         doubtful &= of_bends.model.variances < _CLEAR * of_bends.errors * np.sqrt(inflation)
     return {name: (values[i] + Z_95 * errors[i]) / 2 for name, i in shared.items() if doubtful[i]}

@@ -10,7 +10,7 @@ from hwnoise.core.arrays import FloatArray, IntArray
 
 LEAST_REPEATS = 8
 _GAP, _JITTER = 3.0, 0.3  # intervals
-_LEAST_FILLED = 0.25
+_LEAST_FILLED, _FEW_GAPS = 0.25, 8
 _LONGEST_WINDOW, _MOST_STARTS = 1 << 13, 64
 
 
@@ -23,6 +23,8 @@ def _stretches(burst: Repeats) -> tuple[IntArray, FloatArray]:
     if not interval:
         return np.zeros(1, np.int64), np.zeros(1)
     firsts = np.concatenate([[0], np.flatnonzero(steps > _GAP * interval) + 1])
+    if len(firsts) > _FEW_GAPS and steps.sum() < 2 * len(burst) * interval:  # dropped rows, and not separate captures
+        firsts = firsts[:1]
     return firsts, np.abs(burst.times[firsts] - burst.times[0]) / interval
 
 

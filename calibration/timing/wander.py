@@ -152,7 +152,7 @@ def _with_scatter(found: Memories, scatter: float, floor: float, stretches: Stre
     missing = scatter - found.white - shown(found).sum()
     if abs(missing) < _NOTABLE_SHARE * (scatter + floor):
         return found
-    if missing > 0 and not np.any(found.smooth & (found.memories > stretches.duration / _LEVELLED_OFF)):
+    if missing > 0 and not np.any(found.smooth & (found.memories > stretches.duration / 2)):
         trend = {"sizes": 1e-6 * missing, "memories": 2 * stretches.duration / 3, "smooth": True}
         found = replace(found, **{name: np.append(getattr(found, name), value) for name, value in trend.items()})
     slowest = int(np.argmax(found.memories * (found.smooth if missing > 0 else 1)))
@@ -199,7 +199,7 @@ def with_returns(behaviour: TimeBehaviour, fit: Fit, returns: Returns) -> TimeBe
         if found is None:
             continue
         slow = found.memories > scales.stretches.duration / 3
-        if term in behaviour.wandering and not slow.any():
+        if term in behaviour.wandering and not slow.any() and not any(each.growing for each in drifts[term].wanders):
             continue
         # What a slow wander really did can be far from what it does on average. The returns tell which.
         each = returns.shares @ found.each(returns.expected) * found.sizes
