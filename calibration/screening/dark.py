@@ -12,6 +12,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray
 
 _CLEARLY_BETTER = 25.0  # in log-likelihood: 7 standard errors, since a wrong offset moves every term
 _CLEAR, _PRESENT = 4.0, 2.0  # standard errors: to call a dark clipped, and to believe an additive term
+_LEVELS_APART = 5.0  # deviations of a reading. Means that differ by less may be one level that drifts.
 _UNEQUAL = 4.0  # the variance of the channels' dark levels over that of a reading: they then differ by 2 σ
 
 
@@ -39,6 +40,8 @@ def above_dimmest(fit: Fit, slots: Collection[Slot]) -> tuple[Fit, FloatArray] |
     """Without dark readings zero stands in for dark, unless the noise shows that the readings sit on an offset."""
     cells, additive = fit.cells, fit.model.private_index("additive")
     if len(cells.bursts) < 3 or additive is None:
+        return None
+    if np.ptp(cells.mean[cells.usable]) < _LEVELS_APART * np.sqrt(np.median(cells.variance[cells.usable])):
         return None
     below_zero = cells.mean[cells.usable].min() < 0
     if not below_zero and fit.model.variances[additive] > _PRESENT * fit.errors[additive]:
