@@ -97,6 +97,15 @@ def sums_of(output: NoiseModel | None, readings: FloatArray) -> FloatArray:
     return readings if output is None else output.unmix(output.path.signal_for(readings)) / gain_of(output)
 
 
+def readout_variance(model: MatrixModel, sums: FloatArray) -> FloatArray:
+    """Of `output` and its own ADC, for sums (..., channel) and in their units."""
+    if (output := model.output) is None:
+        return np.zeros_like(sums)
+    gain = gain_of(output)
+    step = np.ptp(output.clip) / (2**output.adc_bits - 1) if output.clip and output.adc_bits else 0.0
+    return np.asarray((output.variance(sums * gain) + step**2 / 12) / gain**2)
+
+
 class Readout:
     """Any `output` model, on rows that take a device's `channels` as often as `schedule` says."""
 

@@ -7,7 +7,7 @@ from hwnoise.core.blocks import cut
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.emulator.sampling.cells import hold, respond, steps_to_one
-from hwnoise.emulator.sampling.readout import Converter, ProductNoise, Readout
+from hwnoise.emulator.sampling.readout import Converter, ProductNoise, Readout, gain_of, readout_variance
 from hwnoise.emulator.sampling.streams import Schedule, new_key
 
 _UNIFORM_LIGHT = {"intensity": 1 / 4, "homodyne": 1 / 3}  # the means of |x w| and of w², if both are uniform
@@ -80,14 +80,23 @@ class Tile:
         """Readings (repeat, channel) with no light."""
         return np.asarray(self._read(np.zeros((1, len(self._known))), repeats)[0])
 
+    def variance(self, drive: FloatArray) -> FloatArray:
+        """Of the readings (pattern, channel) between repeats, before any crosstalk. Rounding counts as step² / 12."""
+        seen = seen_inputs(self.model, drive)
+        own = self._product_variance(seen) + readout_variance(self.model, seen @ self._known)
+        return (own + self._converter.step**2 / 12) * (self.held.compensation * gain_of(self.model.output)) ** 2
+
+    def _product_variance(self, seen: FloatArray) -> FloatArray:
+        by_value = self._noise.by_value(seen, slice(None))
+        return np.asarray(
+            self._noise.by_norm * np.sum(seen**2, axis=1, keepdims=True) + (0 if by_value is None else by_value)
+        )
+
     def _read(self, seen: FloatArray, repeats: int) -> FloatArray:
         weights = self.held.weights.astype(seen.dtype, copy=False)
         out = np.empty((len(seen), repeats, weights.shape[1]), seen.dtype)
         for block in cut(len(seen), out[0].size):
-            rows = seen[block]
-            variance = self._noise.by_norm * np.sum(rows**2, axis=1, keepdims=True)
-            if (by_value := self._noise.by_value(rows, slice(None))) is not None:
-                variance = variance + by_value
+            rows, variance = seen[block], self._product_variance(seen[block])
             settings = self._converter, repeats, self.shot, self.held.compensation
             out[block] = self._readout.read(rows @ weights, variance, *settings)[0].reshape(len(rows), repeats, -1)
             self.shot += len(rows) * repeats

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hwnoise.core import Calibration, NoiseModel
 from hwnoise.core.arrays import FloatArray, IntArray
+from hwnoise.core.calibration import Hardware
 from hwnoise.networks import Network, place, simulate
+from hwnoise.networks.sites.selection import Picks
 from hwnoise.report.page import PageTable, Section
 from hwnoise.studies.wording import percent, percent_interval
 
@@ -22,16 +23,17 @@ def clean_accuracy(net: Network, images: FloatArray, labels: IntArray) -> float:
 
 def under_calibration(
     nets: Networks,
-    noise: NoiseModel | Calibration,
+    noise: Hardware,
     train_images: FloatArray,
     images: FloatArray,
     labels: IntArray,
     seed: int,
+    analog: Picks = None,
 ) -> tuple[Section, Any]:
     """Each network is placed on `train_images`, and tested on `images`."""
     rows, numbers = [], {}
     for name, net in nets.items():
-        outputs = simulate(place(net, train_images, noise), images, noise, _REPEATS, rng=seed)
+        outputs = simulate(place(net, train_images, noise, analog=analog), images, noise, _REPEATS, rng=seed)
         clean, found = clean_accuracy(net, images, labels), outputs.accuracy(labels)
         rows.append([name, percent(clean), percent_interval(found), f"{100 * outputs.clipped:.2g}"])
         numbers[name] = {"clean": clean, "simulated": found.value, "low": found.low, "high": found.high}

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hwnoise.core.arrays import whole_number
-from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.calibration import Calibration
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.io.atomic import PathLike
 from hwnoise.io.mnist import Mnist, load_mnist, mnist_sample
+from hwnoise.networks.sites.selection import multiplies
 from hwnoise.report.page import Notice, Section, write_page
 from hwnoise.studies import papers
 from hwnoise.studies.sweeps import Job, sweep
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_WITH_PRODUCTS = ("photons", "metric")
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,8 @@ def run_study(
     names = [module.name for module in pkgutil.iter_modules(papers.__path__)]
     if name.lower() not in names:
         raise InputError(f"there is no study {name!r}: the studies are {', '.join(names)}")
-    if calibration is not None:
-        noise_of(calibration)
+    if calibration is not None and multiplies(calibration) and name.lower() not in _WITH_PRODUCTS:
+        raise InputError(f"a device that multiplies suits the studies {' and '.join(_WITH_PRODUCTS)}, not {name}")
     study = importlib.import_module(f"{papers.__name__}.{name.lower()}").study
     findings: Findings = study(Setup(full, calibration, mnist, whole_number(seed, "seed", 0), executor, progress))
     return findings

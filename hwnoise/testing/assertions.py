@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from hwnoise.core.arrays import BoolArray, FloatArray, finite_array, real_array
-from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.calibration import Hardware, model_of
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise.model import NoiseModel
+from hwnoise.core.noise.matrix import MatrixModel
+from hwnoise.emulator.sampling.tile import Tile
 from hwnoise.networks import Run
 
 _RATE = 1e-4
@@ -54,20 +55,32 @@ def assert_variance(
 def assert_noise(
     readings: ArrayLike,
     drive: ArrayLike,
-    noise: NoiseModel | Calibration,
+    noise: Hardware,
     *,
+    weights: ArrayLike | None = None,
     tolerance: float = 0.0,
     false_alarm_rate: float = _RATE,
 ) -> None:
     """`readings = device.measure(drive, repeats)` vary as the model says: in each channel, and in the channels' sum.
 
     The sum shows the correlated noise. A calibration is itself uncertain: allow for that with `tolerance`.
+    A device that multiplies needs the `weights` that it was programmed with, and only its channels are judged.
     """
     __tracebackhide__ = True
-    values, model = _readings(readings), noise_of(noise)
+    values, model = _readings(readings), model_of(noise)
     patterns = finite_array(drive, "drive", ["pattern", "drive"]).astype(np.float64)
     if values.ndim != 3 or len(values) != len(patterns):
         raise InputError(f"readings of shape {values.shape} are not (pattern, repeat, channel) for these drives")
+    if isinstance(model, MatrixModel):
+        if weights is None:
+            raise InputError("the noise of a device that multiplies follows its weights: give them as weights=")
+        held = finite_array(weights, "weights", ["drive", "channel"])
+        if held.shape != (patterns.shape[1], values.shape[2]):
+            raise InputError(f"weights of shape {held.shape} are not (drive, channel) for these drives and readings")
+        tile = Tile(model.replace(inputs=model.inputs or len(held), outputs=model.outputs or held.shape[1]), rng=0)
+        tile.program(held)
+        assert_variance(readings, tile.variance(patterns), tolerance=tolerance, false_alarm_rate=false_alarm_rate)
+        return
     model.require_width(values.shape[2])
     signals, rate = model.signal(patterns), _rate(false_alarm_rate) / 2
     step = np.ptp(model.clip) / (2**model.adc_bits - 1) if model.clip and model.adc_bits else 0.0

@@ -10,7 +10,8 @@ import pytest
 if TYPE_CHECKING:
     import numpy as np
 
-    from hwnoise.core import Calibration, Device, NoiseModel
+    from hwnoise.core import Device
+    from hwnoise.core.calibration import Hardware
 
 _DEFAULT_CHANNELS = 8
 _DEFAULT_NOISE = {
@@ -81,13 +82,19 @@ def hwnoise_rng(request: pytest.FixtureRequest) -> "np.random.Generator":
 def hwnoise_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
     """An open device: a noisy emulator that is seeded for this test, a calibration's twin, or the named bench."""
     import hwnoise as hn
+    from hwnoise.core.calibration import model_of
+    from hwnoise.networks.products.scenario import changed
 
     calibration, bench = request.config.stash[_FILE_CALIBRATION], _option_path(request.config, "hwnoise_bench")
     device: Device
     if marker := request.node.get_closest_marker("hwnoise_emulator"):
         options = dict(zip(("channels", "noise"), marker.args, strict=False)) | marker.kwargs
         noise = options.setdefault("noise", hn.NoiseModel(**_DEFAULT_NOISE))
-        options.setdefault("channels", getattr(getattr(noise, "noise", noise), "width", None) or _DEFAULT_CHANNELS)
+        if isinstance(model := model_of(noise), hn.MatrixModel):
+            outputs = model.outputs or options.get("channels", _DEFAULT_CHANNELS)
+            options["noise"] = changed(noise, inputs=model.inputs or outputs, outputs=outputs)
+        else:
+            options.setdefault("channels", model.width or _DEFAULT_CHANNELS)
         device = hn.Emulator(**{"rng": _seed(request, "device")} | options)
     elif bench:
         device = hn.open_device(bench)
@@ -100,16 +107,20 @@ def hwnoise_device(request: pytest.FixtureRequest) -> Iterator["Device"]:
 
 
 @pytest.fixture
-def hwnoise_calibration(request: pytest.FixtureRequest, hwnoise_device: "Device") -> "Calibration | NoiseModel":
+def hwnoise_calibration(request: pytest.FixtureRequest, hwnoise_device: "Device") -> "Hardware":
     """What describes `hwnoise_device`: the named calibration, or else the emulator's own model."""
     from hwnoise.emulator import Emulator
+    from hwnoise.networks.products.on_device import matrix_for
     from hwnoise.networks.sites.running.matching import require_same_conditions
 
     calibration = request.config.stash[_FILE_CALIBRATION]
     if calibration and not request.node.get_closest_marker("hwnoise_emulator"):
-        calibration.noise.require_width(hwnoise_device.channels)
+        if calibration.matrix:
+            matrix_for(hwnoise_device, calibration)
+        else:
+            calibration.noise.require_width(hwnoise_device.channels)
         require_same_conditions(hwnoise_device.snapshot(), calibration)
         return calibration
     if not isinstance(hwnoise_device, Emulator):
         pytest.fail("this test needs the bench's calibration: add --hwnoise-calibration", pytrace=False)
-    return hwnoise_device.noise
+    return getattr(hwnoise_device, "matrix", None) or hwnoise_device.noise

@@ -10,7 +10,9 @@ from hwnoise.core.errors import InputError
 
 
 def command(
-    name: Annotated[str, typer.Argument(help="The study: cnn, training, esn, linear, metric, similarity or remedies.")],
+    name: Annotated[
+        str, typer.Argument(help="The study: cnn, training, esn, linear, metric, similarity, remedies or photons.")
+    ],
     full: Annotated[bool, typer.Option("--full", help="Run at the paper's size, on all of MNIST.")] = False,
     calibration: Annotated[Path | None, typer.Option(help="Also run under this calibration's noise.")] = None,
     mnist: Annotated[Path | None, typer.Option(help="A folder with the MNIST files, in place of a download.")] = None,

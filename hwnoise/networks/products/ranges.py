@@ -8,7 +8,7 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise.by_weight import rms
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.emulator.sampling.cells import steps_to_one
-from hwnoise.emulator.sampling.readout import gain_of, sums_of
+from hwnoise.emulator.sampling.readout import gain_of, readout_variance, sums_of
 from hwnoise.emulator.sampling.streams import normals
 from hwnoise.networks.products.layout import Layout
 
@@ -60,15 +60,6 @@ def takes_sign(model: MatrixModel) -> bool:
 
 def has_signed_sums(model: MatrixModel, ranges: ProductRanges) -> bool:
     return model.signed_weights or (ranges.signed and takes_sign(model))
-
-
-def readout_variance(model: MatrixModel, sums: FloatArray) -> FloatArray:
-    """Of `output` and its own ADC, for sums (..., channel) and in their units."""
-    if (output := model.output) is None:
-        return np.zeros_like(sums)
-    gain = gain_of(output)
-    step = np.ptp(output.clip) / (2**output.adc_bits - 1) if output.clip and output.adc_bits else 0.0
-    return np.asarray((output.variance(sums * gain) + step**2 / 12) / gain**2)
 
 
 def _fixed_full_scale(model: MatrixModel) -> float | None:

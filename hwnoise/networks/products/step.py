@@ -11,7 +11,7 @@ from hwnoise.core.noise.by_weight import at_weight
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.emulator.sampling.cells import Held, steps_to_one
 from hwnoise.emulator.sampling.product_kernels import convert_inputs
-from hwnoise.emulator.sampling.readout import Converter, ProductNoise
+from hwnoise.emulator.sampling.readout import Converter, ProductNoise, readout_variance
 from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.emulator.sampling.tile import seen_inputs
 from hwnoise.networks.layers.base import Layer, Weighted
@@ -23,7 +23,6 @@ from hwnoise.networks.products.ranges import (
     has_signed_sums,
     needs_range,
     ranges_for,
-    readout_variance,
     takes_sign,
 )
 

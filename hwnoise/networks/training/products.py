@@ -18,7 +18,8 @@ from hwnoise.networks.training.kernels import adam
 
 _BATCHES_PER_RANGE = 8
 _AT_THE_LIMIT = 0.97  # Adam's steps keep lifting weights off the limit that holds them
-_LIMIT_PACE = 20  # the limit's logarithm moves this many times as fast as a weight
+_LOWEST_LIMIT = 2.0  # times the rms weight: below it the layer shrinks, until Adam's steps are too coarse for it
+_LIMIT_PACE = 10  # the limit's logarithm moves this many times as fast as a weight
 
 
 class ProductTraining:
@@ -33,9 +34,12 @@ class ProductTraining:
         self._weights, self._batches, self._ranges = matrix_of(layer), 0, ProductRanges()
         self._axis = 0 if model.column_scales else None
         self._errs = bool(model.terms or model.limits or device)
-        largest = np.atleast_1d(np.abs(self._weights).max(axis=self._axis))
+        largest = np.atleast_1d(np.maximum(np.abs(self._weights).max(axis=self._axis), self._lowest_limit()))
         self._log_limit = np.log(np.where(largest > 0, largest, 1.0)).astype(np.float32)
         self._moments = np.zeros((2, len(largest)), np.float32)
+
+    def _lowest_limit(self) -> FloatArray:
+        return np.asarray(_LOWEST_LIMIT * np.sqrt(np.mean(self._weights**2, axis=self._axis)))
 
     def forward(self, batch: FloatArray) -> Multiplied:
         layer, renew = self._layer, self._batches % _BATCHES_PER_RANGE == 0
@@ -65,7 +69,7 @@ class ProductTraining:
         at_weights, *at_bias = found.parameters
         at_weights = at_weights.reshape(len(at_weights), -1).T if isinstance(self._layer, Conv2d) else at_weights
         # The outputs' errors are proportional to the limit, and so are the weights that it holds. The others are not.
-        free = np.abs(self._weights) < _AT_THE_LIMIT * np.exp(self._log_limit)
+        free = self._free = np.abs(self._weights) < _AT_THE_LIMIT * np.exp(self._log_limit)
         slopes = (gradient * outputs).sum(axis=(0, *range(2, outputs.ndim))) - (self._weights * at_weights * free).sum(
             0
         )
@@ -74,11 +78,14 @@ class ProductTraining:
         return found
 
     def limit_weights(self, rate: float, epsilon: float) -> None:
-        """After the trainer's step, with that step's rate."""
+        """After the trainer's step, with that step's rate. The weights at the limit move with it."""
         if not self._errs or not math.isfinite(self._slopes.sum()):
             return
+        weights, before = self._weights, np.exp(self._log_limit)
         adam(self._log_limit, *self._moments, self._slopes, min(_LIMIT_PACE * rate, 0.05), epsilon)
-        limit = np.exp(self._log_limit)
-        np.clip(self._weights, -limit, limit, out=self._weights)
-        largest = np.abs(self._weights).max(axis=self._axis) + np.float32(2 * rate)
-        np.minimum(self._log_limit, np.log(largest), out=self._log_limit)
+        learnt = np.exp(self._log_limit)
+        highest = np.abs(weights).max(axis=self._axis) * learnt / before + np.float32(2 * rate)
+        limit = np.maximum(np.minimum(learnt, highest), self._lowest_limit())
+        np.multiply(weights, np.minimum(limit, np.maximum(learnt, before)) / before, out=weights, where=~self._free)
+        np.clip(weights, -limit, limit, out=weights)
+        self._log_limit[:] = np.log(limit)
