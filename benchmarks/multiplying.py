@@ -33,8 +33,8 @@ def jobs(scale):
     def cnn(*layers):
         return nn.Sequential(*layers[:-1], nn.Flatten(), layers[-1])
 
-    pooled = nn.ReLU(), nn.MaxPool2d(2)
-    small = cnn(nn.Conv2d(1, 8, 3), *pooled, nn.Conv2d(8, 16, 3), *pooled, nn.Linear(400, 10))
+    pooled = [part for size in ((1, 8), (8, 16)) for part in (nn.Conv2d(*size, 3), nn.ReLU(), nn.MaxPool2d(2))]
+    small = cnn(*pooled, nn.Linear(400, 10))
     wide = [part for size in (3, 64) for part in (nn.Conv2d(size, 64, 3, padding=1), nn.ReLU())]
     for name, module, samples, shape, batch in (
         ("784-256-10", mlp(784, 256, 10), 10_000, (784,), 1000),
@@ -124,8 +124,9 @@ def main(options):
         net, inputs = hn.load_network(module).astype("float32"), x.numpy()
         ours = best_seconds(functools.partial(hn.simulate, net, inputs, chip, CHIPS, rng=0, progress=False), 3)
         clean = min(
-            best_seconds(functools.partial(passes, module, x, batch), 2), CHIPS * best_seconds(lambda: net(inputs), 3)
-        )  # noqa: B023
+            best_seconds(functools.partial(passes, module, x, batch), 2),
+            CHIPS * best_seconds(functools.partial(net, inputs), 3),
+        )
         peers = functools.partial(by_hand, module), functools.partial(passes, lightning(module))
         theirs = [best_seconds(functools.partial(peer, x, batch), 2) for peer in peers]
         rows.append([f"{name}, {len(x):,} samples", ours, clean, ours / clean, *(each / ours for each in theirs)])

@@ -19,7 +19,7 @@ from hwnoise.networks.training.kernels import adam
 _BATCHES_PER_RANGE = 8
 _AT_THE_LIMIT = 0.97  # Adam's steps keep lifting weights off the limit that holds them
 _LOWEST_LIMIT = 2.0  # times the rms weight: below it the layer shrinks, until Adam's steps are too coarse for it
-_LIMIT_PACE = 10  # the limit's logarithm moves this many times as fast as a weight
+_LIMIT_PACE = 10  # the limit's logarithm moves at most this many times as fast as a weight
 
 
 class ProductTraining:
@@ -82,7 +82,9 @@ class ProductTraining:
         if not self._errs or not math.isfinite(self._slopes.sum()):
             return
         weights, before = self._weights, np.exp(self._log_limit)
-        adam(self._log_limit, *self._moments, self._slopes, min(_LIMIT_PACE * rate, 0.05), epsilon)
+        # A limit that moved far faster than the weights would carry off those that try to leave it.
+        pace = min(_LIMIT_PACE, 2 / float(before.mean()))
+        adam(self._log_limit, *self._moments, self._slopes, min(pace * rate, 0.05), epsilon)
         learnt = np.exp(self._log_limit)
         highest = np.abs(weights).max(axis=self._axis) * learnt / before + np.float32(2 * rate)
         limit = np.maximum(np.minimum(learnt, highest), self._lowest_limit())
