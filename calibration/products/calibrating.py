@@ -8,8 +8,7 @@ from hwnoise.core.products.measured import Products
 from hwnoise.core.products.recording import MatrixRecording
 
 
-def calibrate_products(data: Products | MatrixRecording, **options: object) -> Calibration:
-    """`options` are those of `calibrate`, none of which applies."""
-    if given := [name for name, value in options.items() if value is not None and value not in ((), [])]:
-        raise InputError(f"{given[0]} is for recordings of patterns, and does not apply to matrix products")
+def calibrate_products(data: Products | MatrixRecording, *, absent: object = ()) -> Calibration:
+    if absent:
+        raise InputError("absent is for recordings of patterns, and does not apply to matrix products")
     return calibrate_table(data) if isinstance(data, Products) else calibrate_device(data)

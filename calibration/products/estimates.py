@@ -77,7 +77,9 @@ def readout_noise(growth: Growth, load: Load, apart: Iterable[GrowthName]) -> No
     sizes, held = scatter.growth, {"shot", "own_gain", *apart}
     factor = sum(sizes.get(name, 0.0) * each.mean() for name, each in load.together.items())
     own = sum(sizes.get(name, 0.0) * each.mean(axis=0) for name, each in load.own.items() if name not in held)
-    additive = growth.floor + np.eye(len(growth.floor)) * own + (0 if scatter.outline is None else factor * scatter.outline)
+    additive = (
+        growth.floor + np.eye(len(growth.floor)) * own + (0 if scatter.outline is None else factor * scatter.outline)
+    )
     # A shared source must stand out from the whole noise under which it was seen, and not only from the floor.
     whole, rows = np.maximum(growth.seen_under, np.diag(additive)), growth.rows
     shared = factors_of(additive + np.diag(whole - np.diag(additive)), rows)[1]

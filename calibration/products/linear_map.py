@@ -81,16 +81,18 @@ class LinearMap:
         left = moments.xy - moments.xx @ prior
         self.projections = self.axes.T @ left
         """Of what the intended weights leave, on the inputs' principal axes, as (axis, output)."""
-        self.ridge = self._best_ridge(moments.yy - ((moments.xy + left) * prior).sum(axis=0))
+        self.ridge, self._squares = self._best_ridge(moments.yy - ((moments.xy + left) * prior).sum(axis=0))
         self.weights = prior + self.axes @ (self.projections / (self.eigenvalues + self.ridge)[:, None])
         self.offset = moments.mean_y - moments.mean_x @ self.weights
 
-    def _best_ridge(self, unexplained: FloatArray) -> float:
+    def _best_ridge(self, unexplained: FloatArray) -> tuple[float, FloatArray]:
+        """The ridge, and each output's sum of squared residuals under it."""
         ridges, values = self.eigenvalues[-1] * _RIDGES[:, None], self.eigenvalues
         squares = unexplained - ((values + 2 * ridges) / (values + ridges) ** 2) @ self.projections**2
         squares = np.maximum(squares, 1e-14 * self.moments.yy.max())  # below this, the difference is rounding
         free = self.moments.rows - 1 - (values / (values + ridges)).sum(axis=1)
-        return float(ridges[np.argmin(np.log(squares).mean(axis=1) - 2 * np.log(np.maximum(free, 1e-3))), 0])
+        best = np.argmin(np.log(squares).mean(axis=1) - 2 * np.log(np.maximum(free, 1e-3)))
+        return float(ridges[best, 0]), squares[best]
 
     def held_out(self, x: NDArray[Any], y: NDArray[Any], fitted: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Each row's error (row, output) under a map fitted to the others; and its mean square (row,) under the gains.
@@ -100,19 +102,24 @@ class LinearMap:
         moments, softened = self.moments, self.eigenvalues + self.ridge
         mean_leverage = (1 + (self.eigenvalues / softened).sum()) / moments.rows
         to_unit = self.axes / np.sqrt(softened) if moments.rows < _EVEN_LEVERAGE_ROWS * x.shape[1] else None
-        wrong = (self.weights - self.scaled_intended).astype(np.float32)
+        # Single precision is twice as fast. It serves if its rounding stays under a thousandth of the noise.
+        noisy = (self._squares > 1e-6 * np.diag(moments.xx) @ self.weights**2).all()
+        kind = np.float32 if noisy and 1e-12 < np.sqrt(moments.yy.mean() / moments.rows) < 1e12 else np.float64
+        weights, wrong = self.weights.astype(kind), (self.weights - self.scaled_intended).astype(kind)
         residuals, totals = np.empty(y.shape), np.zeros(len(y))
 
         def fill(blocks: Iterator[slice]) -> None:
             for block in blocks:
-                dx, errors = x[block] - moments.mean_x, residuals[block]
-                np.matmul(dx, self.weights, out=errors)
-                errors += moments.mean_y
-                np.subtract(y[block], errors, out=errors)
+                dx, errors = (x[block] - moments.mean_x).astype(kind, copy=False), residuals[block]
+                np.subtract(y[block], moments.mean_y, out=errors)
+                errors -= dx @ weights
                 if self.gains is not None:
-                    total = errors + dx.astype(np.float32) @ wrong
+                    total = dx @ wrong
+                    total += errors
                     totals[block] = np.einsum("ij,ij->i", total, total) / y.shape[1]
-                leverage = mean_leverage if to_unit is None else 1 / moments.rows + ((dx @ to_unit) ** 2).sum(axis=1)
+                leverage = mean_leverage
+                if to_unit is not None:
+                    leverage = 1 / moments.rows + (((x[block] - moments.mean_x) @ to_unit) ** 2).sum(axis=1)
                 errors /= np.maximum(1 - leverage * fitted[block], 1e-12)[:, None]
 
         _in_blocks(fill, len(x), x.shape[1] + y.shape[1])

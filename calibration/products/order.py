@@ -23,6 +23,7 @@ def batch_length(residuals: FloatArray, whitening: Whitening) -> int | None:
     """
     from scipy.fft import irfft, next_fast_len, rfft
 
+    residuals = residuals[: 2 * _LEAST_BATCHES * _LONGEST_BATCH]
     rows = len(residuals)
     periods = np.arange(2, min(rows // _LEAST_BATCHES, _LONGEST_BATCH) + 1)
     axes = (whitening.forward @ whitening.axes)[:, whitening.eigenvalues > 1e-9][:, :_SEARCHED_AXES]

@@ -1,8 +1,11 @@
 """hwnoise calibrate"""
 
+import pkgutil
+import runpy
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
@@ -27,6 +30,12 @@ def command(
     network: Annotated[Path | None, typer.Option(help="Also report the effect on this network.")] = None,
     data: Annotated[Path | None, typer.Option(help="That network's inputs and labels, as .npz.")] = None,
     absent: Annotated[list[str] | None, typer.Option(metavar="TERM", help="Fix this term at zero.")] = None,
+    feeds: Annotated[
+        str | None, typer.Option(metavar="in_order|0,2,1", help="The drive of each channel. Default: from the data.")
+    ] = None,
+    response: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="A function of the drive, whose parameters are fitted.")
+    ] = None,
     inputs: Annotated[
         Path | None, typer.Option(metavar=_TABLE, help="For measured matrix products: the inputs, a row for each.")
     ] = None,
@@ -45,7 +54,8 @@ def command(
     check_target(report, (".html", ".htm"))
     effect = _effect(network, data, reported=bool(report or export))
     measured = _read(files, {"inputs": inputs, "weights": weights, "ideal": ideal}, read_options)
-    cal = calibrate(measured, absent=[term for terms in absent or () for term in terms.split(",")])
+    terms = [term for terms in absent or () for term in terms.split(",")]
+    cal = calibrate(measured, absent=terms, feeds=_feeds(feeds), response=_function(response) if response else None)
     if out:
         cal.save(out)
     if report or export:
@@ -56,7 +66,8 @@ def command(
         print_json(summary(cal))
     else:
         virtual = ["No hardware made these readings."] * cal.provenance.virtual
-        typer.echo("\n".join([str(cal), *(f"note: {note}" for note in (*cal.provenance.notes, *virtual))]))
+        fitted = [f"{name}: {', '.join(map(str, each))}" for name, each in cal.response_parameters.items()]
+        typer.echo("\n".join([str(cal), *fitted, *(f"note: {note}" for note in (*cal.provenance.notes, *virtual))]))
 
 
 def _read(
@@ -74,11 +85,33 @@ def _read(
     return read_products(files[0], **tables, **options)
 
 
+def _feeds(text: str | None) -> Literal["in_order"] | list[int] | None:
+    if text is None:
+        return None
+    try:
+        return "in_order" if text.replace("-", "_") == "in_order" else [int(drive) for drive in text.split(",")]
+    except ValueError:
+        raise InputError(f"--feeds takes in_order, or each channel's drive as in 0,2,1, not {text!r:.60}") from None
+
+
+def _function(name: str) -> Callable[..., Any]:
+    """From `FILE.py:NAME` or `module:NAME`."""
+    source, _, attribute = name.rpartition(":")
+    try:
+        found = runpy.run_path(source)[attribute] if source.endswith(".py") else pkgutil.resolve_name(name)
+    except Exception as error:  # the user's file may raise anything
+        raise InputError(f"--response takes FILE.py:NAME or module:NAME, but {name} gave {error!r}") from error
+    if not callable(found):
+        raise InputError(f"--response {name} is not a function")
+    return cast("Callable[..., Any]", found)
+
+
 def summary(cal: Calibration) -> dict[str, Any]:
     fields = cal.model_dump(mode="json", include={"problems", "findings", "splits", "repeatability"})
     return {
         "estimates": {name: estimate and asdict(estimate) for name, estimate in cal.estimates.items()},
         **fields,
+        "response_parameters": {name: list(map(asdict, each)) for name, each in cal.response_parameters.items()},
         "best_averaging_readings": cal.timing and cal.timing.best_averaging_readings,
         "best_averaging_s": cal.timing and cal.timing.best_averaging_s,
         "span": cal.noise.span,
