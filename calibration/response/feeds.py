@@ -42,7 +42,17 @@ def find_feeds(seen: Observations) -> IntArray:
         signal = np.where(usable, seen.signal[random], np.max(seen.signal[random], axis=0, where=usable, initial=0.0))
         if (found := _by_curves(seen.drive[random], signal, feeds)) is not None:
             return found
-    return _by_correlation(seen.drive, seen.signal, seen.usable, seen.error, feeds)
+    found = _by_correlation(seen.drive, seen.signal, seen.usable, seen.error, feeds)
+    return _with_spare_drives(found, ~seen.usable.any(axis=0), seen.drive.shape[1])
+
+
+def _with_spare_drives(feeds: IntArray, silent: BoolArray, drives: int) -> IntArray:
+    """A channel that follows no drive must not claim one that feeds another, while there are drives to spare."""
+    spare = np.setdiff1d(np.arange(drives), feeds)
+    clashing = np.flatnonzero(silent & np.isin(feeds, feeds[~silent]))
+    if drives >= feeds.size:
+        feeds[clashing[: spare.size]] = spare[: clashing.size]
+    return feeds
 
 
 def _unit_columns(values: FloatArray) -> FloatArray:
@@ -71,14 +81,16 @@ def _by_curves(drive: FloatArray, signal: FloatArray, feeds: IntArray) -> IntArr
         return None
     # The share of a signal's variance that the best of all the drives may leave by chance.
     chance = betaincinv((patterns - terms) / 2, (terms - 1) / 2, _FALSE_ALARM / (drives * feeds.size))
-    least, feeds = left[doubted] * min(chance, 0.7), feeds.copy()
+    least = bar = left[doubted] * min(chance, 0.7)
+    feeds = feeds.copy()
     for block in cut(drives, max(doubted.size, patterns) * terms // 8) if doubted.size else ():
         explained = (axes(block).reshape(-1, patterns) @ outputs[:, doubted]).reshape(-1, terms, doubted.size)
         others = 1 - (explained**2).sum(axis=1)
         better = others.min(axis=0) < least
         feeds[doubted[better]] = block.start + others.argmin(axis=0)[better]
         least = np.minimum(least, others.min(axis=0))
-    return feeds
+    left[doubted] = np.where(least < bar, least, left[doubted])
+    return _with_spare_drives(feeds, left > chance, drives)
 
 
 def _by_correlation(

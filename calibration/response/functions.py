@@ -35,21 +35,28 @@ def fit_formula(
     parameters: FloatArray,
     shares: FloatArray | None = None,
     steps: int = _MOST_STEPS,
+    usual: tuple[FloatArray | float, FloatArray | float] = (0.0, CROSSTALK_SD),
 ) -> FormulaFit:
-    """Levenberg-Marquardt. `points.drive` holds each drive's power. With `shares`, those are fitted too."""
+    """Levenberg-Marquardt. `points.drive` holds each drive's power. With `shares`, those are fitted too.
+
+    `usual` is the mean and the standard deviation of the prior on the shares.
+    """
     powers, count = points.drive, parameters.shape[1]
     others = None if shares is None else 1 - np.eye(len(shares))
     values = parameters if shares is None else np.concatenate([parameters, shares], axis=1)
-    prior = np.zeros(values.shape)
+    prior, centre = np.zeros((2, *values.shape))
     if others is not None:
-        prior[:, count:] = others * points.least_dispersion / CROSSTALK_SD**2
+        prior[:, count:] = others * points.least_dispersion / usual[1] ** 2
+        centre[:, count:] = usual[0]
 
     def heat(trial: FloatArray) -> FloatArray:
         return powers if shares is None else trial[:, count:] @ powers
 
     def cost(trial: FloatArray) -> tuple[FloatArray, FloatArray]:
         fitted = formula(heat(trial), trial[:, :count])
-        return fitted, np.nan_to_num(points.misfit(fitted) + (prior * trial**2).sum(axis=1), nan=np.inf, posinf=np.inf)
+        return fitted, np.nan_to_num(
+            points.misfit(fitted) + (prior * (trial - centre) ** 2).sum(axis=1), nan=np.inf, posinf=np.inf
+        )
 
     def jacobian(trial: FloatArray, fitted: FloatArray) -> FloatArray:
         at, own = heat(trial), trial[:, :count]
@@ -73,7 +80,7 @@ def fit_formula(
             weighted = (design * points.weight[..., None]).mT
             normal = weighted @ design + prior[:, None] * identity
             scale = np.sqrt(np.einsum("cjj->cj", normal)) + TINY
-            pull = (weighted @ np.nan_to_num(points.signal - fitted)[..., None])[..., 0] - prior * values
+            pull = (weighted @ np.nan_to_num(points.signal - fitted)[..., None])[..., 0] - prior * (values - centre)
             damped = normal / scale[:, None] / scale[..., None] + damping[:, None, None] * identity
             trial = values + np.linalg.solve(damped, (pull / scale)[..., None])[..., 0] / scale
             trial_fitted, trial_cost = cost(trial)

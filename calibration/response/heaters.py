@@ -1,5 +1,6 @@
 """Crosstalk before the response: each channel follows a weighted sum of the drives' powers, as heaters do."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,14 @@ from hwnoise.calibration.response.functions import (
 )
 from hwnoise.calibration.response.shapes import Basis
 from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 
 # The shares of the nearest neighbour, and the factors from one neighbour to the next, from which the search starts.
 _NEAREST, _FALLS = (0.02, 0.045, 0.08, 0.13), (0.0, 0.5, 1.0)
 _COARSE, _FINE = Basis(24, splines=True), Basis(48, splines=True)
 _STEPS, _FIRST_STEPS = 12, 8
 _RESTARTS, _SPREADS = 3, (0.0, 0.4, 0.8)
+_LEAST_ALIKE = 5
 _STUCK = 4.0  # times the χ² of the better rings
 
 
@@ -30,7 +32,7 @@ def normalized(shares: FloatArray) -> FloatArray:
 
 
 def first_shares(channels: int) -> list[FloatArray]:
-    distance = np.abs(np.arange(channels) - np.arange(channels)[:, None])
+    distance = _distances(channels)
     patterns = [np.where(distance > 0, fall ** np.maximum(distance - 1.0, 0.0), 0.0) for fall in _FALLS]
     return [np.eye(channels) + share * pattern for pattern in patterns for share in _NEAREST]
 
@@ -98,19 +100,13 @@ def best_resonances(points: Points, shares: FloatArray | None) -> FormulaFit:
         return best_formula(resonance, points, starts(None))
     firsts = [shares, *first_shares(len(points))[1::2]]
     fit = best_formula(resonance, points, [start for first in firsts for start in starts(first)])
-    rng, index = np.random.default_rng(0), np.arange(len(points))
-    distance = np.abs(index - index[:, None])
+    rng, distance = np.random.default_rng(0), _distances(len(points))
     for _ in range(_RESTARTS):
         misfit = fit.misfit / np.maximum(points.counts, 1)
         good = misfit < _STUCK * max(np.quantile(misfit, 0.25), points.least_dispersion)
         if good.all():
             break
-        usual = np.array(
-            [
-                np.median(fit.shares[good][distance[good] == apart]) if (distance[good] == apart).any() else 0.0
-                for apart in index
-            ]
-        )[distance]
+        usual = _by_distance(fit.shares, good, np.median)
         firsts = [
             np.where(distance, usual * rng.uniform(1 - spread, 1 + spread, usual.shape), 1.0) for spread in _SPREADS
         ]
@@ -118,4 +114,29 @@ def best_resonances(points: Points, shares: FloatArray | None) -> FormulaFit:
         typical = np.median(fit.parameters[good], axis=0) * [1, 1, 0, 1, 1]
         again += [(typical + start * [0, 0, 1, 0, 0], first) for start, first in again]
         fit = best_formula(resonance, points, [(fit.parameters, fit.shares), *again])
+    return _with_usual_shares(fit, points) if good.all() and len(points) > _LEAST_ALIKE else fit
+
+
+def _with_usual_shares(fit: FormulaFit, points: Points) -> FormulaFit:
+    """Few patterns fall on the flank of a narrow ring. So pairs that are equally far apart share what they know.
+
+    The prior is as wide as such pairs are seen to differ (empirical Bayes).
+    """
+    rows = np.ones(len(points), bool)
+    for _ in range(2):
+        doubt = np.einsum("cjj->cj", fit.linearized.covariance)[:, -len(points) :] * points.least_dispersion
+        usual = _by_distance(fit.shares, rows, np.mean)
+        spread = np.sqrt(_by_distance((fit.shares - usual) ** 2 + doubt / 4, rows, np.mean))
+        fit = fit_formula(resonance, points, fit.parameters, fit.shares, usual=(usual, spread + TINY))
     return fit
+
+
+def _distances(channels: int) -> IntArray:
+    return np.abs(np.arange(channels) - np.arange(channels)[:, None])
+
+
+def _by_distance(values: FloatArray, rows: BoolArray, summary: Callable[[FloatArray], float]) -> FloatArray:
+    """For each pair (to, from), a summary of the pairs in `rows` that are as far apart. The farthest are one group."""
+    groups = np.minimum(_distances(len(values)), max(len(values) - _LEAST_ALIKE + 1, 1))
+    members = [values[rows][groups[rows] == group] for group in range(groups.max() + 1)]
+    return np.asarray(np.array([summary(each) if each.size else 0.0 for each in members])[groups])

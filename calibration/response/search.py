@@ -14,7 +14,7 @@ from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise.signal_path import MixDrives, RoundDrive
 
-_MOST_LEVERAGE = 0.95  # a point with more lies alone at an edge, and its left-out residual says nothing about the rest
+_MOST_LEVERAGE = 0.98  # a point with more lies alone at an edge, and its left-out residual says nothing about the rest
 _CLEARLY_BETTER = 0.85
 _SUPPLE = 0.2  # terms for each point: so free a curve is worth replacing by a formula
 _MOST_HEATERS, _MOST_RESONANCES = 64, 256

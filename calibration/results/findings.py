@@ -7,7 +7,7 @@ import numpy as np
 from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.results.wording import channel_list, percent
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.noise.response import Table
 from hwnoise.core.noise.structure import Groups, Mode, Neighbours
@@ -16,7 +16,7 @@ _MOST_NAMED = 8
 
 
 def findings_of(noise: NoiseModel, cells: Cells, response: Response | None) -> list[str]:
-    found = [*_profiles(noise), *_loadings(noise)]
+    found = [*_profiles(noise, cells.live), *_loadings(noise)]
     for part in noise.structure:
         kind = "multiplicative" if part.follows_signal else "additive"
         match part:
@@ -35,12 +35,13 @@ def findings_of(noise: NoiseModel, cells: Cells, response: Response | None) -> l
     return [*found, *_response(noise)]
 
 
-def _profiles(noise: NoiseModel) -> Iterator[str]:
+def _profiles(noise: NoiseModel, live: BoolArray) -> Iterator[str]:
     for kind in ("additive", "multiplicative", "shot"):
-        if (profile := getattr(noise, f"{kind}_profile")) is not None:
+        if (profile := getattr(noise, f"{kind}_profile")) is not None and np.ptp(profile[live]):
+            low, high = np.flatnonzero(live)[[profile[live].argmin(), profile[live].argmax()]]
             yield (
-                f"The channels differ in their own {kind} noise, from {profile.min():.2g} times the mean "
-                f"(channel {profile.argmin()}) to {profile.max():.2g} times (channel {profile.argmax()})."
+                f"The channels differ in their own {kind} noise, from {profile[low]:.2g} times the mean "
+                f"(channel {low}) to {profile[high]:.2g} times (channel {high})."
             )
 
 
@@ -105,11 +106,11 @@ def _response(noise: NoiseModel) -> Iterator[str]:
         )
     if noise.drive_noise:
         yield f"The drives have noise of their own (D = {noise.drive_noise:.2g}), which scales with the slope."
-    kinds = {"whenever a pattern is set": noise.pattern_error, "anew at each setting": noise.setting_error}
+    kinds = {"alike whenever a pattern is set": noise.pattern_error, "anew at each setting": noise.setting_error}
     for when, miss in kinds.items():
         if miss:
             size = percent(float(np.linalg.norm(miss.sd) / np.linalg.norm(np.ptp(miss.ends, axis=0))))
-            yield f"On random patterns, the response misses by {size} of the range (rms), {'alike ' * (miss is noise.pattern_error)}{when}."
+            yield f"On random patterns, the response misses by {size} of the range (rms), {when}."
 
 
 def _worst_leak(shares: FloatArray) -> tuple[int, int, float]:

@@ -27,7 +27,7 @@ _NOTE = "Refreshed at "
 
 
 def refresh(cal: Calibration, device: Device, *, rng: Seed = None) -> Calibration:
-    """The noise terms, the crosstalk and each curve's shape stay. If that does not restore the error, a problem says so."""
+    """The noise terms, the crosstalk and each curve's shape stay. If that is not enough, a problem says so."""
     noise, generator = model_to_test(cal, device), np.random.default_rng(rng)
     if device.has_dark and cal.provenance.dark_repeats:
         noise = _with_new_dark(noise, device)
@@ -109,7 +109,7 @@ def _points(noise: NoiseModel, drive: FloatArray, readings: FloatArray) -> Point
 def _shifted(table: Table, channels: int, power: int) -> Formula:
     """Each curve times a gain, at drive ^ `power` plus a shift. The parameters are (gain, 1 + shift).
 
-    Cubic, since straight lines would blunt a peak a little more at each refresh. Beyond its ends a curve runs straight on.
+    Cubic, since straight lines would blunt a peak a little more at each refresh. Past its ends it is straight.
     """
     from scipy.interpolate import CubicSpline
 

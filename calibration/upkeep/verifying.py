@@ -19,7 +19,7 @@ _ONE_CHANNEL_GROWN = 2.0
 
 def verify(cal: Calibration, device: Device, *, rng: Seed = None) -> Verification:
     """The twin takes the same test 99 times. The device fails if its error, in all or on one channel, is above each of
-    those, and has grown enough to matter. So noise of any kind that the model holds raises about 2% false alarms at most.
+    those, and has grown enough to matter. So noise that the model holds raises about 2% false alarms at most.
     """
     noise, generator = model_to_test(cal, device), np.random.default_rng(rng)
     trials = int(np.clip(_MOST_VALUES // (PATTERNS * REPEATS * device.channels), _LEAST_TRIALS, _TRIALS))

@@ -51,6 +51,7 @@ def test_each_finding_has_its_plot_and_problems_come_first(cal, folder):
         "Structure",
         "Time",
         "Response",
+        "Held-out check",
         "Repeatability",
         "Provenance",
         "Methods",

@@ -36,9 +36,9 @@ class Miss(Settings):
             raise InputError("a miss needs sd as (channel,), ends as (2, channel), and a shape of two or more values")
         if self.sd.min() < 0 or self.shape.min() < 0 or np.any(self.ends[0] >= self.ends[1]):
             raise InputError("a miss needs rising ends, and its sd and shape cannot be negative")
-        if (shared := self.loadings) is not None:
-            if shared.ndim != 2 or len(shared) != self.channels or (shared**2).sum(axis=1).max() > 1 + 1e-9:
-                raise InputError("a miss needs loadings as (channel, source), with rows no longer than 1")
+        shared = np.zeros((self.channels, 1)) if self.loadings is None else self.loadings
+        if shared.ndim != 2 or len(shared) != self.channels or (shared**2).sum(axis=1).max() > 1 + 1e-9:
+            raise InputError("a miss needs loadings as (channel, source), with rows no longer than 1")
         return self
 
     @property
