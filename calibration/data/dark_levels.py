@@ -12,6 +12,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray
 
 _CLEAR = 3.5  # standard errors, which chance reaches in 1 of 2,000 recordings or fewer
 _LEAST_RETURNS = 3
+_MOST_CONSTANT = 0.25  # of the returns. Sparse counts leave more, and their means are far from Gaussian.
 _STEADY_COURSE = 2.3  # standard errors, for one series: of a few returns, even a straight line gives only 2.7
 
 
@@ -41,6 +42,10 @@ class DarkLevels:
         means = [track.levels.mean(axis=0) for track in self._tracks.values()] or [np.zeros(moments.mean.shape[1])]
         self._fallback = _Track(np.zeros(1), np.mean(means, axis=0)[None])
 
+    @property
+    def moves(self) -> bool:
+        return any(len(track.times) > 1 for track in self._tracks.values())
+
     def at(self, run: int, readings: FloatArray) -> FloatArray:
         """As (time, channel), after so many readings of that run. May be a broadcast view."""
         return self._tracks.get(run, self._fallback).at(readings)
@@ -58,6 +63,8 @@ def _track(dark: Repeats, mean: FloatArray, variance: FloatArray, known: BoolArr
     if len(dark.returns) < _LEAST_RETURNS:
         return steady
     returns, repeats = moments_of(dark.returns), len(dark.returns[0])
+    if np.mean(returns.variance[:, known] == 0) > _MOST_CONSTANT:
+        return steady
     # A return that is noisier than the first dark holds light, a spike, or the tail of the pattern before it.
     ratio = np.divide(returns.variance, variance, out=np.where(returns.variance > 0, np.inf, 0.0), where=variance > 0)
     dof = 1 / (1 / (repeats - 1) + 1 / max(len(dark) - 1, 1))

@@ -12,6 +12,7 @@ from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.slow import drift_problem, hum_problem
 from hwnoise.calibration.results.wording import listed, percent
 from hwnoise.calibration.screening.resolution import quantization_problem, quiet_dark_problem
+from hwnoise.calibration.structure.agreement import miss_problem
 from hwnoise.calibration.structure.search import most_columns
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Problem
@@ -33,7 +34,10 @@ def diagnose(
         _no_dark(estimates),
         _not_identifiable(estimates),
         _weak_data(estimates),
-        _not_repeatable(spreads) or _too_many_sources(analysis.fit) or _poor_fit(estimates, levels),
+        _not_repeatable(spreads)
+        or _too_many_sources(analysis.fit)
+        or miss_problem(analysis.miss)
+        or _poor_fit(estimates, levels),
     ]
     return [*analysis.screened.problems, *filter(None, found)]
 

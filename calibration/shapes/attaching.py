@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.results.estimates import Estimates
 from hwnoise.calibration.results.wording import channel_list, duration, percent
-from hwnoise.core.arrays import FloatArray
+from hwnoise.calibration.shapes.spike_terms import channel_rates
+from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise.detector import Counting
 from hwnoise.core.noise.model import TERMS, NoiseModel
@@ -25,7 +27,17 @@ def with_shapes(noise: NoiseModel, estimates: Estimates) -> NoiseModel:
         fields |= _counter(noise, estimates)
     elif screened.counting and noise.shot:
         fields["counting"] = screened.counting
-    return noise.replace(**fields)
+    return _with_dead_noise(noise.replace(**fields), cells, screened.dead)
+
+
+def _with_dead_noise(noise: NoiseModel, cells: Cells, dead: BoolArray) -> NoiseModel:
+    """A dead channel is no part of the estimates, but a network that is placed on it meets its noise."""
+    if not (dead.any() and noise.additive_uncorrelated):
+        return noise
+    profile = np.ones(cells.channels) * (1.0 if noise.additive_profile is None else noise.additive_profile)
+    own = np.median(cells.variance[:, dead], axis=0) / 2 - noise.additive_correlated
+    profile[dead] = np.maximum(own, 0.0) / noise.additive_uncorrelated
+    return noise.replace(additive_profile=profile)
 
 
 def named_estimates(estimates: Estimates) -> dict[str, Estimate | None]:
@@ -37,7 +49,7 @@ def named_estimates(estimates: Estimates) -> dict[str, Estimate | None]:
     if not (analysis.screened.whole_counts and cells.is_dark.any()):
         return named
     step, readings = np.median(analysis.screened.step), cells.repeats[cells.is_dark].sum() * cells.live.sum()
-    seen = _dark_counts(estimates)[cells.live].mean() / step * readings
+    seen = _zero_and_dark(estimates)[1][cells.live].mean() / step * readings
     # Garwood's exact interval for a Poisson count.
     counts = np.array([seen, gammaincinv(seen, 0.025) if seen else 0.0, gammaincinv(seen + 1, 0.975)])
     value, low, high = (estimates.value("shot") * step * counts / readings / 2).tolist()
@@ -48,12 +60,17 @@ def named_estimates(estimates: Estimates) -> dict[str, Estimate | None]:
     return named
 
 
-def _dark_counts(estimates: Estimates) -> FloatArray:
-    """Each channel's, in the units of the readings."""
-    cells = estimates.analysis.fit.cells
+def _zero_and_dark(estimates: Estimates) -> tuple[FloatArray, FloatArray]:
+    """Each channel's reading for no photon, and what its dark counts add to that."""
+    screened, cells = estimates.analysis.screened, estimates.analysis.fit.cells
     assert cells.counted is not None
-    zero = (cells.mean - cells.counted)[cells.usable.argmax(axis=0), np.arange(cells.channels)]
-    return np.asarray(np.maximum(estimates.analysis.screened.dark.mean(axis=0) - zero, 0.0) * cells.live)
+    level, live, step = screened.dark.mean(axis=0), cells.live, np.where(screened.step, screened.step, 1.0)
+    zero = np.where(live, (cells.mean - cells.counted)[cells.usable.argmax(axis=0), np.arange(cells.channels)], level)
+    readings = cells.repeats[cells.is_dark] @ cells.usable[cells.is_dark]
+    if not readings.any() or screened.dark_levels.moves:
+        return zero, np.maximum(level - zero, 0.0)
+    counts = np.rint(cells.repeats[cells.is_dark] @ cells.counted[cells.is_dark] / step).astype(np.int64)
+    return zero, channel_rates(counts, readings) * step * live
 
 
 def _unresolved(estimates: Estimates) -> dict[str, Any]:
@@ -78,9 +95,11 @@ def _counter(noise: NoiseModel, estimates: Estimates) -> dict[str, Any]:
     )
     if fits and not (np.ptp(step) or noise.structure or "shot" in analysis.absent):
         noise = noise.replace(**plain, shot_profile=None, drift={})
-    counted = noise.shot * _dark_counts(estimates) / 2
+    zero, dark = _zero_and_dark(estimates)
+    counted = noise.shot * dark / 2
     additive = counted + noise.additive_uncorrelated * (1 if noise.additive_profile is None else noise.additive_profile)
     fields = {name: getattr(noise, name) for name in (*TERMS, "shot_profile", "drift")}
+    fields["dark_offset"] = zero + dark if np.ptp(zero + dark) else zero[0] + dark[0] or None
     fields["additive_uncorrelated"] = float(additive.mean())
     fields["additive_profile"] = additive / additive.mean() if np.ptp(additive) else None
     if analysis.screened.counting and noise.shot:

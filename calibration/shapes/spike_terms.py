@@ -40,7 +40,7 @@ def spike_terms(found: Sequence[Hits], cells: Cells, counted: BoolArray) -> list
             each = np.bincount(shot, each) / np.bincount(shot)
             rate = each.size / float(cells.repeats @ exposed.any(axis=1))
         else:
-            rate = _rates(np.bincount(channels[part], minlength=cells.channels), cells.repeats @ exposed)
+            rate = channel_rates(np.bincount(channels[part], minlength=cells.channels), cells.repeats @ exposed)
         terms.append(Spikes(rate=rate, sizes=_condensed(each), follows_signal=relative, shared=together))
     return terms
 
@@ -54,12 +54,15 @@ def follows_signal(sizes: FloatArray, signal: FloatArray, least: float) -> bool:
     return bool(np.var(logs - np.log(np.abs(signal[lit]))) < np.var(logs))
 
 
-def _rates(counts: IntArray, readings: FloatArray) -> FloatArray | float:
+def channel_rates(counts: IntArray, readings: FloatArray) -> FloatArray | float:
+    """Of events, for each reading. It is one number, unless the channels clearly differ."""
     seen, common = readings > 0, float(counts.sum() / readings.sum())
     expected, dof = common * readings[seen], int(seen.sum()) - 1
+    if not (common and dof):
+        return common
     # Pearson's χ² has the further variance 1 / expected in each channel, which matters where spikes are few.
-    misfit = np.sum((counts[seen] - expected) ** 2 / expected) / max(dof, 1)
-    if not dof or sigmas(misfit, dof / (1 + np.mean(0.5 / expected))) < _UNEQUAL:
+    misfit = np.sum((counts[seen] - expected) ** 2 / expected) / dof
+    if sigmas(misfit, dof / (1 + np.mean(0.5 / expected))) < _UNEQUAL:
         return common
     own = counts / np.maximum(readings, 1)
     return shrunk(own, common / np.maximum(readings, 1), seen).clip(0, 1)

@@ -159,6 +159,7 @@ def test_dead_channels_however_many(rng, live, levels, dead_noise):
     cal = hn.calibrate(hn.Recording(values[1 : 1 + levels], dark=values[0]))
     assert f"channels {live}-7" in next(each.message for each in cal.problems if each.code == "dead_channel")
     assert_near(cal.estimates["additive"], 1.2e-4)
+    assert cal.noise.variance(np.zeros(8))[-1] == pytest.approx(dead_noise**2, rel=0.2, abs=1e-4)
 
 
 def test_two_overloads_cost_two_readings(rng):
