@@ -16,11 +16,13 @@ from hwnoise.calibration.results.wording import percent
 from hwnoise.calibration.screening.patches import patched
 from hwnoise.calibration.screening.spread import LEAST_FOR_OWN, Peers, bulk_dof, bulk_of, peers_of
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+from hwnoise.core.blocks import cut
 from hwnoise.core.calibration import Problem
 
 FALSE_ALARMS = 1e-3
 """The share of clean recordings in which the test finds a spike: half in the patterns, and half in the probes."""
 _LONG = 30  # repeats: from here on, a cell's own spread is sure enough
+_GATE = 0.6  # of the limit, in mean deviations. Spikes in up to 5% of a cell's readings widen those by less.
 _NEIGHBOURS = 4  # on each side in time. What outlasts them is drift or a jump.
 _STANDS_OUT = 0.7  # of the limit, by which a spike also differs from its neighbours; they are noisy too
 _GLITCH_SHARE = 0.25  # of a shot's channels. Independent spikes hardly ever hit so many at once.
@@ -44,25 +46,31 @@ def find_spikes(cells: Cells, moments: Moments, step: FloatArray) -> list[Hits]:
     deviates = rarest(2 * cells.repeats.sum() * cells.channels, FALSE_ALARMS / 2)
     short = cells.repeats < _LONG
     peers = peers_of(cells, moments, step) if short.any() else None
+    # Only cells that can fail the test are loaded. Spikes widen the mean deviation far less than the variance.
+    gate = np.where(short, deviates - 1, np.maximum(_GATE * _student(bulk_dof(cells.repeats), deviates), deviates - 1))
     found = []
-    for row in np.flatnonzero(cells.usable.any(axis=1)).tolist():
-        # Only cells that can fail the test are loaded. Spikes widen the mean deviation far less than the variance.
-        least = np.sqrt(np.pi / 2) * moments.mean_deviation[row]
-        if peers and short[row]:
-            least = np.minimum(least, np.sqrt(peers.variance(cells.signal[row], row)))
-        farthest = np.maximum(moments.highest[row] - cells.mean[row], cells.mean[row] - moments.lowest[row])
-        farthest *= np.sqrt(1 + 1 / cells.dof[row])
-        suspects = np.flatnonzero(cells.usable[row] & (farthest > (deviates - 1) * least + step))
-        if suspects.size:
-            peers = peers or peers_of(cells, moments, step)
-            if hits := _test(cells, row, suspects, step[suspects], peers, deviates):
+    for rows in cut(len(short), cells.channels):
+        least = np.sqrt(np.pi / 2) * moments.mean_deviation[rows]
+        if peers:
+            np.minimum(least, np.sqrt(peers.variance(cells.signal[rows], rows)), out=least, where=short[rows, None])
+        farthest = np.maximum(moments.highest[rows] - cells.mean[rows], cells.mean[rows] - moments.lowest[rows])
+        farthest *= np.sqrt(1 + 1 / np.maximum(cells.dof[rows, None], 1))
+        suspects = cells.usable[rows] & (farthest > gate[rows, None] * least + step)
+        for row in np.flatnonzero(suspects.any(axis=1)).tolist():
+            peers, channels = peers or peers_of(cells, moments, step), np.flatnonzero(suspects[row])
+            if hits := _test(cells, rows.start + row, channels, step[channels], peers, deviates):
                 found.append(hits)
     return found
 
 
-def _test(cells: Cells, row: int, channels: IntArray, step: FloatArray, peers: Peers, deviates: float) -> Hits | None:
+def _student(dof: FloatArray | float, deviates: float) -> FloatArray:
+    """The t that is as rare as this Gaussian deviate."""
     from scipy.special import ndtr, stdtrit
 
+    return np.asarray(-stdtrit(np.maximum(dof, 1.0), float(ndtr(-deviates))))
+
+
+def _test(cells: Cells, row: int, channels: IntArray, step: FloatArray, peers: Peers, deviates: float) -> Hits | None:
     values = cells.bursts[row].take(channels)
     repeats, (centre, own) = len(values), bulk_of(values, step)
     own_dof = float(bulk_dof(cells.repeats[row])) * (repeats >= LEAST_FOR_OWN)
@@ -78,7 +86,7 @@ def _test(cells: Cells, row: int, channels: IntArray, step: FloatArray, peers: P
     if peer_dof:
         variance += peer_dof / dof * peers.variance(signal, row) * peers.channel_factor(cells, channels)
     deviation = np.sqrt(np.maximum(variance, own * bool(own_dof)) * (1 + 1 / (repeats - 1)) + step**2 / 12)
-    limit = -stdtrit(dof, float(ndtr(-deviates))) / deviates * peers.reach(deviates, deviation, signal) + step
+    limit = _student(dof, deviates) / deviates * peers.reach(deviates, deviation, signal) + step
     times, columns = np.nonzero(np.abs(values - centre) > limit)
     if repeats > 2 * _NEIGHBOURS:
         around = np.clip(times, _NEIGHBOURS, repeats - 1 - _NEIGHBOURS)[:, None] + np.arange(

@@ -43,9 +43,10 @@ def _powers(size: FloatArray) -> FloatArray:
 
 def _median_curve(size: FloatArray, variance: FloatArray) -> FloatArray:
     """a, s and m of the variance a + s |x| + m x², through the medians of bins with equally many cells."""
-    bins = np.array_split(np.argsort(size), int(np.clip(size.size // _LEAST_IN_BIN, 1, _MOST_BINS)))
-    x, medians = np.array([(np.median(size[cells]), np.median(variance[cells])) for cells in bins]).T
-    return variance_curve(_powers(x), medians, np.ones(len(bins)))
+    bins = int(np.clip(size.size // _LEAST_IN_BIN, 1, _MOST_BINS))
+    picked = np.linspace(0, size.size - 1, size.size // bins * bins).astype(np.int64)
+    cells = np.argsort(size)[picked].reshape(bins, -1)
+    return variance_curve(_powers(np.median(size[cells], axis=1)), np.median(variance[cells], axis=1), np.ones(bins))
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,11 @@ def peers_of(cells: Cells, moments: Moments, step: FloatArray) -> Peers:
     channels = cells.some_channels(_SAMPLED_READINGS)
     usable, signal = cells.usable[:, channels], cells.signal[:, channels]
     centre, variance = np.zeros((2, *usable.shape))
-    for row, burst in enumerate(cells.bursts):
-        if usable[row].any():
-            values = burst.take(channels[usable[row]], _SAMPLED_READINGS)
-            centre[row, usable[row]], variance[row, usable[row]] = bulk_of(values, step[channels[usable[row]]])
+    for repeats in np.unique(cells.repeats[usable.any(axis=1)]):
+        rows = np.flatnonzero(cells.repeats == repeats)
+        values = np.hstack([cells.bursts[row].take(channels, _SAMPLED_READINGS) for row in rows.tolist()])
+        found = bulk_of(np.where(usable[rows].ravel(), values, 0.0), np.tile(step[channels], rows.size))
+        centre[rows], variance[rows] = np.reshape(found, (2, rows.size, -1))
     dark, dof = cells.mean[:, channels] - signal, bulk_dof(cells.repeats)[:, None] + np.zeros_like(signal)
     # Of two readings, a spike moves the median too.
     nearer = np.minimum(*(np.abs(end[:, channels] - dark) for end in (moments.lowest, moments.highest)))
@@ -100,7 +102,8 @@ def peers_of(cells: Cells, moments: Moments, step: FloatArray) -> Peers:
     curve = _median_curve(size[usable], variance[usable])
     expected = np.tensordot(curve, _powers(size), 1)
     ratio = variance / np.where(expected > 0, expected, np.inf)
-    factor = np.array([np.median(row[kept]) if kept.any() else 1.0 for row, kept in zip(ratio, usable, strict=True)])
+    ordered = np.sort(np.where(usable, ratio, np.inf), axis=1)
+    factor = np.where(usable.any(axis=1), ordered[np.arange(len(ordered)), usable.sum(axis=1) // 2], 1.0)
     photon = _photon(cells, channels)
     if channels.size >= _LEAST_PEERS:
         ratio /= np.where(factor > 0, factor, 1.0)[:, None]

@@ -4,6 +4,8 @@ A bend in the mean alone does not show it, since a modulator bends the mean and 
 proposes a curve, and the variances decide. Where the mean shows none, they must make the case alone.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from hwnoise.calibration.data.cells import Cells
@@ -17,8 +19,8 @@ _SHARPNESSES = (1.0, 2.0, 3.0)
 _LEAST_LOSS, _MOST_LOSS = 0.02, 0.8  # of the headroom, at the top. Less biases no term by over 3%; more is a rail.
 _LEAST_LEVELS = 5
 _CURVE_MISS = 0.3  # of the bend, by which the means may miss the proposed curve
-_SAMPLED_READINGS = 1 << 18
-_SUSPECT = 2.5  # standard errors of the score test, from which curves are tried
+_SAMPLED_READINGS = 1 << 16
+_SUSPECT = 2.5  # standard errors under the estimated loss, for its lower bound
 _PROPOSED_BETTER, _CLEARLY_BETTER = 0.5, 8.0  # in log-likelihood; the second is 4 standard errors
 _PARAMETER_COST = 2.0  # in log-likelihood: what a term needs to be significant at 5%
 
@@ -34,8 +36,9 @@ def with_compression(fit: Fit, *, by_means_only: bool = False) -> tuple[Fit, Pro
         lead = lead_of(compressed, fit) + _shot_cost(fit) - _shot_cost(compressed)
         if lead > _PROPOSED_BETTER and _lead_with_drives(compressed, fit) > -_PROPOSED_BETTER:
             return compressed, _problem(proposed, top, sure=lead > _CLEARLY_BETTER)
-    if not by_means_only and _falling_score(fit, top) > _SUSPECT:
-        compressed = _likeliest(fit, top)
+    if not by_means_only and _least_loss(fit, top) > _LEAST_LOSS:
+        few = cells.narrowed(cells.some_channels(_SAMPLED_READINGS))
+        compressed = under(fit, compression=_likeliest(under(replace(fit, cells=few)), top).cells.compression)
         if min(lead_of(compressed, fit), _lead_with_drives(compressed, fit)) > _CLEARLY_BETTER:
             assert compressed.cells.compression is not None
             return compressed, _problem(compressed.cells.compression, top, sure=True)
@@ -91,8 +94,8 @@ def _bend_of_means(cells: Cells, top: float) -> Compression | None:
     return best
 
 
-def _falling_score(fit: Fit, top: float) -> float:
-    """In standard errors, how far the terms that follow the signal fall from dim bursts to bright ones."""
+def _least_loss(fit: Fit, top: float) -> float:
+    """A lower bound on the loss of headroom at the top, from one scoring step. It costs no pass over the readings."""
     model = fit.model
     carriers = [*model.private, *(column.carrier for column in model.columns)]
     # A small loss of headroom takes twice as much from a multiplicative variance, and three times from shot.
@@ -109,7 +112,7 @@ def _falling_score(fit: Fit, top: float) -> float:
     taken = np.linalg.solve(matrix, overlap[free] / scale) / scale
     information = np.einsum("bj,bjk,bk->", change, fit.informations, change) - taken @ overlap[free]
     score = np.sum(change * fit.scores) - taken @ fit.score[free]
-    return float(score / np.sqrt(information)) if information > 0 else 0.0
+    return float(score / information - _SUSPECT / np.sqrt(information)) if information > 0 else 0.0
 
 
 def _problem(compression: Compression, top: float, *, sure: bool) -> Problem:
