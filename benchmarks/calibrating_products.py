@@ -1,4 +1,4 @@
-"""Calibrating measured products, beside `numpy.linalg.lstsq` alone: python calibrating_products.py [SHARE OF THE ROWS]"""
+"""Measured products: `calibrate` beside `lstsq` alone. python calibrating_products.py [SHARE OF THE ROWS]"""
 
 import sys
 from functools import partial

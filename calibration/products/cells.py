@@ -15,7 +15,7 @@ import numpy as np
 from hwnoise.calibration.products.estimates import bounded
 from hwnoise.calibration.products.heated_cells import fit_heated_cells
 from hwnoise.calibration.products.writes import Writes, to_steps
-from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise.matrix import MatrixModel
@@ -87,7 +87,7 @@ def fit_cells(writes: Writes) -> Cells:
     scored = np.arange(levels, recording.writes)
     model, scale = ladder.best_model(settings[scored], writes.held[:, scored].mean(axis=0)), ladder.scale
 
-    def misses(model: MatrixModel, scale: float, scored: FloatArray) -> FloatArray:
+    def misses(model: MatrixModel, scale: float, scored: IntArray) -> FloatArray:
         return np.asarray((writes.held[:, scored] / scale - respond(model, settings[scored])).prod(axis=0))
 
     stuck = ladder.stuck

@@ -158,7 +158,7 @@ def _problems(
         yield (
             "products_misfit",
             f"Held-out products miss the model by {math.sqrt(missed_share):.1%} of their spread, beyond the noise of "
-            "repeats. Predictions count that as noise. Look for drift, a nonlinear readout, or resistance in the wires.",
+            "repeats. Predictions count that as noise. Look for drift, a nonlinear readout, or resistive wires.",
         )
     if unknown := ", ".join(name for name, estimate in estimates.items() if estimate is None):
         yield "not_identifiable", f"These readings cannot give {unknown}. Lower the light, so that more vectors count."

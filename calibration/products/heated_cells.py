@@ -99,7 +99,7 @@ def _fit_cell(
 
 
 def _spline(heat: FloatArray, held: FloatArray, pieces: int) -> tuple["BSpline", FloatArray, FloatArray]:
-    """A cubic spline on even knots, its basis and its residuals. A light penalty on bending bridges gaps in the data."""
+    """A cubic spline on even knots, its basis and its residuals. A light penalty on bending bridges gaps."""
     from scipy.interpolate import BSpline
 
     knots = heat.min() + np.ptp(heat) * np.arange(-3, pieces + 4) / pieces

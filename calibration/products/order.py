@@ -6,7 +6,7 @@ Residuals come as (row, output), with zeros in the rows that were left out, so t
 import numpy as np
 
 from hwnoise.calibration.fit.chi_square import rarest, sigmas
-from hwnoise.core.arrays import BoolArray, FloatArray
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.noise.drift import Drift, Wander
 from hwnoise.core.products.scatter import SlowDirection, Whitening
 
@@ -40,10 +40,10 @@ def batch_length(residuals: FloatArray, whitening: Whitening) -> int | None:
     if surprise.max() < 1.15 * rarest(len(periods)):
         return None
     # A multiple of the period shows the same offsets, and a divisor some of them. Held-out batches decide.
-    found, seen = int(periods[surprise.argmax()]), residuals.any(axis=1)
+    found = int(periods[surprise.argmax()])
 
     def left(period: int) -> float:
-        missed = (series.T - batch_offsets(series.T, seen, period)[1]) ** 2
+        missed = (series.T - batch_offsets(series.T, period)[1]) ** 2
         return float(np.log(missed.mean(axis=0) + 1e-300).mean()) + period / rows
 
     return min((int(each) for each in periods if found % each == 0 or each in (2 * found, 3 * found)), key=left)
@@ -61,12 +61,12 @@ def _smooth_floor(power: FloatArray) -> FloatArray:
     return np.exp([np.interp(at, centres, each) for each in logs.T])
 
 
-def batch_offsets(residuals: FloatArray, usable: BoolArray, period: int) -> tuple[FloatArray, FloatArray]:
+def batch_offsets(residuals: FloatArray, period: int) -> tuple[FloatArray, FloatArray]:
     """The offset of each position (position, output), and each row's offset (row, output) from the other batches.
 
     Each output's offsets shrink by the share of their variance that chance explains.
     """
-    positions = np.arange(len(residuals)) % period
+    positions, usable = np.arange(len(residuals)) % period, np.asarray(residuals.any(axis=1))
     counts = np.maximum(np.bincount(positions, usable, period), 1)[:, None]
     sums = np.stack([residuals[position::period].sum(axis=0) for position in range(period)])
     others = (sums[positions] - residuals) / np.maximum(counts[positions] - 1, 1) * usable[:, None]

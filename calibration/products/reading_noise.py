@@ -53,6 +53,7 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
     clear = _clear_of_floor(writes, writes.curve(vectors), np.sqrt(variances)[:, None])
     if (usable & resolved & clear).sum() >= _LEAST_BURSTS * len(usable) / 2:
         usable = usable & clear
+    residuals: FloatArray
     if resolved.sum() >= _LEAST_BURSTS or not writes.step:
         from scipy.linalg import helmert
 

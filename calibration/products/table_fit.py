@@ -112,14 +112,14 @@ class TableFit:
         rounding = np.diag(self.covariance).mean() < 1e-18 * self.variance
         if rounding or (period := batch_length(residuals, Whitening(self.covariance))) is None:
             return None
-        table, from_others = batch_offsets(residuals, residuals.any(axis=1), period)
+        table, from_others = batch_offsets(residuals, period)
         if not table.any():
             return None
         totals, own = self.totals, table[np.flatnonzero(self.usable) % period]
         # The offsets were noise to the first map, so a second one is better.
         self._fit(self.y - own)
         residuals = self._in_place(self.residuals + own)
-        table, from_others = batch_offsets(residuals, residuals.any(axis=1), period)
+        table, from_others = batch_offsets(residuals, period)
         self.residuals += own - from_others[self.usable]
         self.totals, self.covariance = totals, scatter_of(self.residuals) / len(self.y)
         return table

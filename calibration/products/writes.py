@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwnoise.calibration.products.shape import rails_of
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.response import Linear, Table
 from hwnoise.core.products.recording import MatrixRecording, Role
@@ -54,7 +54,7 @@ class Writes:
             self.rails[0] if self.rails[0] is not None or (readings < self.rest).any() else self.rest,
             self.rails[1],
         )
-        self.usable = (np.isfinite(readings) & ~np.isin(readings, self.far_rails)).all(axis=2)
+        self.usable = np.asarray((np.isfinite(readings) & ~np.isin(readings, self.far_rails)).all(axis=2))
         """As (write, vector)."""
 
         self.row_weights = self._row_weights()
@@ -68,11 +68,11 @@ class Writes:
         self.dark = (zeros - leak * self.held.sum(axis=2)).mean(axis=(0, 1))
         self.curve = self._input_curve(leak)
 
-    def bursts(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+    def bursts(self) -> tuple[FloatArray, FloatArray, BoolArray]:
         """The repeated vectors (burst, drive), their readings (write, burst, repeat, channel), and which are usable."""
         recording, rows = self.recording, self.recording.roles == Role.REPEATED
         shape = (recording.writes, -1, self.repeats)
-        usable = self.usable[:, rows].reshape(shape).all(axis=2)
+        usable = np.asarray(self.usable[:, rows].reshape(shape).all(axis=2))
         readings = recording.readings[:, rows].reshape(*shape, recording.channels)
         return recording.inputs[rows][:: self.repeats], np.where(usable[..., None, None], readings, 0.0), usable
 

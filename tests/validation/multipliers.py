@@ -6,6 +6,7 @@ import numpy as np
 
 import hwnoise as hn
 
+from support.markdown import print_table
 from support.multipliers import Crossbar, LiquidCrystalMask
 
 
@@ -29,9 +30,8 @@ def main(trials):
         for name, device, truth in cases(rng, seed):
             found = hn.calibrate(hn.acquire(device, progress=False)).estimates
             held.setdefault(name, []).append([found[key].low <= truth[key] <= found[key].high for key in truth])
-    print(f"| Device, {trials} trials | `programming_sd` | `read_sd` |\n|---|---|---|")
-    for name, rows in held.items():
-        print(f"| {name} | " + " | ".join(f"{share:.0%}" for share in np.mean(rows, axis=0)) + " |")
+    rows = [[name, *(f"{share:.0%}" for share in np.mean(each, axis=0))] for name, each in held.items()]
+    print_table([f"{trials} devices", "`programming_sd`", "`read_sd`"], rows)
 
 
 if __name__ == "__main__":
