@@ -9,5 +9,9 @@ NetworkOption = Annotated[Path, typer.Option("--network", help="The model: .onnx
 DataOption = Annotated[Path, typer.Option("--data", help="An .npz file with the arrays x and, if known, labels.")]
 AnalogOption = Annotated[
     list[str] | None,
-    typer.Option("--analog", metavar="NAME", help="An analog node; repeat for more. Default: each hidden activation."),
+    typer.Option(
+        "--analog",
+        metavar="NAME",
+        help="An analog node or layer, by name or glob; repeat for more. Default: each hidden activation.",
+    ),
 ]

@@ -1,6 +1,7 @@
 """hwnoise predict"""
 
 import math
+import sys
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -8,24 +9,51 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hwnoise.cli.model_options import AnalogOption, DataOption, NetworkOption
+from hwnoise.cli.model_options import AnalogOption
 from hwnoise.cli.output import JsonFlag, check_target, print_json
+from hwnoise.cli.reading import reads_recordings
 from hwnoise.core.errors import FileError, InputError
 
 if TYPE_CHECKING:
+    from hwnoise.core.calibration import Calibration
     from hwnoise.networks import Ranking, Tolerance
     from hwnoise.networks.analysis.remedies import Tried
 
 _AFFORDABLE_LOSS = 0.01
 
 
+@reads_recordings
 def command(
-    calibration: Annotated[Path, typer.Argument(help="The device's calibration, as .json.")],
-    network: NetworkOption,
-    data: DataOption,
+    files: list[Path],
+    read_options: dict[str, Any],
+    network: Annotated[
+        str,
+        typer.Option(
+            help="The model: .onnx; a hwnoise network's .npz; mnist, for a stock network and its data; "
+            "or MODULE:FUNCTION, which is imported and returns a PyTorch model."
+        ),
+    ],
+    data: Annotated[
+        str | None, typer.Option(help="An .npz file with the arrays x and, if known, labels; or MODULE:FUNCTION.")
+    ] = None,
     analog: AnalogOption = None,
+    ranges: Annotated[
+        str | None, typer.Option(help="least_error or min_max; for PyTorch also per_channel, per_sample or per_token.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Scores a PyTorch model's outputs and their batch.")
+    ] = None,
+    age: Annotated[
+        float | None,
+        typer.Option(
+            "--age", "--age-s", metavar="SECONDS", help="For products: the time since the weights were written."
+        ),
+    ] = None,
     keep: Annotated[
-        float | None, typer.Option(help="The accuracy to keep, as a fraction. Default: a point below the clean one.")
+        float | None,
+        typer.Option(
+            help="The accuracy to keep, as a fraction, or the metric. Default: a point below the clean accuracy."
+        ),
     ] = None,
     remedies: Annotated[bool, typer.Option(help="Try remedies, and rank them.")] = True,
     max_cost: Annotated[float, typer.Option(help="The most work a remedy may take; 1 allows no extra shots.")] = 8.0,
@@ -37,60 +65,79 @@ def command(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Predict a network's accuracy on a device, show which noise hurts it, and rank remedies."""
-    from hwnoise.io import load_calibration
-    from hwnoise.networks import load_network, noise_budget, noise_tolerance, predict, rank_remedies
+    """Predict a network's accuracy on a device, show which noise hurts it, and rank remedies.
+
+    FILE is the device's calibration, as .json; or its recordings, which are then calibrated first.
+    """
+    from hwnoise.cli.subjects import subject_of
+    from hwnoise.networks import noise_budget, noise_tolerance, rank_remedies
     from hwnoise.networks.analysis.remedies.ranking import LEAST_SAMPLES
-    from hwnoise.networks.formats.samples import read_samples
+    from hwnoise.networks.products.scenario import changed, takes_products
 
     check_target(report, (".html", ".htm"))
     if save:
-        _check_save(save, inputs=(calibration, network, data))
+        _check_save(save, inputs=(*files, *(Path(name) for name in (network, data) if name)))
     if (save and not remedies) or (pick and not save):
         raise InputError("--pick needs --save, and --save needs the remedies")
-    cal, net = load_calibration(calibration), load_network(network, analog or None)
-    samples = read_samples(data, net)
-    x, labels, clean = samples.x, samples.labels, net(samples.x).reshape(len(samples.x), -1)
-    if keep is not None and labels is None:
+    cal: Any = _calibration(files, read_options)
+    if age is not None:
+        if not takes_products(cal, None):
+            raise InputError("--age is the time since weights were written, so it needs a device that multiplies")
+        cal = changed(cal, age_s=age)
+    beside = (save or Path("network")).with_suffix(".calibration.json")
+    if save and takes_products(cal, None) and any(beside.resolve() == path.resolve() for path in files):
+        raise InputError(f"--save would replace the input {beside}: choose another name")
+    subject = subject_of(network, data, analog, ranges, metric, cal)
+    if save and subject.is_module:
+        raise InputError("--save is for networks: a PyTorch model's remedies are options of hwnoise.torch.insert")
+    if keep is not None and subject.labels is None and not subject.is_module:
         raise InputError(f"--keep needs class labels, and {data} has none")
+    given, options = (subject.net, subject.x, cal, subject.labels), subject.options | {"standard_error": standard_error}
 
-    outputs = predict(net, x, cal, standard_error=standard_error)
-    ideal = None if labels is None else float((clean.argmax(axis=1) == labels).mean())
-    tolerance = None
-    if labels is not None and ideal is not None:
-        kept = ideal - _AFFORDABLE_LOSS if keep is None else keep
+    _announce("Predicting")
+    found = subject.predicted(cal, standard_error)
+    tolerance = ranking = None
+    if keep is not None or found.score_name in ("accuracy", "agreement"):
+        _announce("Finding the tolerance")
         # The device's limits alone may cost more than the default allows. The budget then says so.
         with suppress(*[InputError] * (keep is None)):
-            tolerance = noise_tolerance(net, x, cal, labels, kept, standard_error=standard_error)
-    ranked = remedies and (len(x) >= LEAST_SAMPLES or save)
-    ranking = rank_remedies(net, x, cal, labels, max_cost=max_cost, standard_error=standard_error) if ranked else None
+            tolerance = noise_tolerance(
+                *given, found.clean_score - _AFFORDABLE_LOSS if keep is None else keep, **options
+            )
+    if remedies and (found.samples >= LEAST_SAMPLES or save):
+        _announce("Trying remedies")
+        ranking = rank_remedies(*given, max_cost=max_cost, **options)
     chosen = _chosen(ranking, pick) if ranking and save else None
-    budget = noise_budget(net, x, cal, labels, standard_error=standard_error)
-    accuracy = None if labels is None else outputs.accuracy(labels)
+    _announce("Drawing up the budget")
+    budget, outputs = noise_budget(*given, **options), found.outputs
 
     if chosen and save:
         chosen.network.save(save)
+        if (used := getattr(chosen, "noise", None)) is not None:  # a remedy for products is a way to use the device
+            used.save(beside)
     if report:
-        from hwnoise.report.network import write_prediction
+        from hwnoise.report.network import network_section, write_prediction
 
-        write_prediction(report, net, x, labels, cal, outputs, budget, tolerance, ranking)
-    errors = {"clean outputs": outputs.rms_error(clean)}
-    if samples.targets is not None:
-        errors["targets"] = outputs.rms_error(samples.targets)
+        _announce("Writing the report")
+        effect = network_section(subject.net, subject.x, subject.labels, cal, outputs, budget, **subject.options)
+        write_prediction(report, effect, cal, tolerance, ranking)
     if as_json:
+        is_accuracy = found.score_name == "accuracy"
+        score = found.score and {name: _finite(value) for name, value in asdict(found.score).items()}
         print_json(
             {
-                "samples": len(x),
+                "samples": found.samples,
                 "sites": outputs.sites,
                 "method": outputs.method,
                 "exact": outputs.exact,
-                "clean_accuracy": ideal,
-                "accuracy": accuracy and asdict(accuracy),
-                "rms_error": errors["clean outputs"],
-                "rms_error_to_targets": errors.get("targets"),
+                "clean_accuracy": found.clean_score if is_accuracy else None,
+                "accuracy": score if is_accuracy else None,
+                "score": score and {"name": found.score_name, "clean": _finite(found.clean_score), **score},
+                "rms_error": found.errors["clean outputs"],
+                "rms_error_to_targets": found.errors.get("targets"),
                 "clipped": outputs.clipped,
                 "problems": [problem.model_dump() for problem in cal.problems],
-                "budget": asdict(budget),
+                "budget": _finite(asdict(budget)) | {"ranking": budget.ranking},
                 "tolerance": tolerance and _tolerance_fields(tolerance),
                 "baseline": ranking and _remedy_fields(ranking.baseline),
                 "remedies": [_remedy_fields(tried) for tried in ranking.remedies] if ranking else [],
@@ -98,15 +145,40 @@ def command(
             }
         )
         return
-    from hwnoise.networks.outputs import percent
-
-    lines = [*(f"PROBLEM {problem.code}: {problem.message}" for problem in cal.problems), repr(outputs)]
-    if accuracy and ideal is not None:
-        lines.append(f"Accuracy: {percent(accuracy)}, and {100 * ideal:.2f} % without noise")
-    lines += [f"Rms error against the {name}: {error:.3g}" for name, error in errors.items()]
-    saved = chosen and f"Wrote {save} with {chosen.remedy}, at {chosen.cost:.3g} times the work"
+    lines = [
+        *(f"PROBLEM {problem.code}: {problem.message}" for problem in cal.problems),
+        *subject.notes,
+        *found.lines(),
+    ]
+    written = f"{save} and {beside}" if getattr(chosen, "noise", None) else save
+    saved = chosen and f"Wrote {written} with {chosen.remedy}, at {chosen.cost:.3g} times the work"
     parts = ("\n".join(lines), budget, tolerance, ranking, saved, report and f"Wrote {report}")
     typer.echo("\n\n".join(str(part) for part in parts if part))
+
+
+def _announce(step: str) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        typer.echo(f"{step}...", err=True)
+
+
+def _calibration(files: list[Path], read_options: dict[str, Any]) -> "Calibration":
+    from hwnoise.calibration import calibrate
+    from hwnoise.cli.commands.calibrate import _read
+    from hwnoise.io import load_calibration
+
+    if any(path.suffix.lower() == ".json" for path in files):
+        if len(files) > 1 or any(value is not None for value in read_options.values()):
+            raise InputError("a calibration comes alone, without other files or the options for reading recordings")
+        return load_calibration(files[0])
+    _announce("Calibrating")
+    return calibrate(_read(files, {}, read_options))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _check_save(save: Path, inputs: tuple[Path, ...]) -> None:
@@ -134,8 +206,8 @@ def _chosen(ranking: "Ranking", pick: int | None) -> "Tried":
 
 
 def _tolerance_fields(tolerance: "Tolerance") -> dict[str, Any]:
-    limits = {**tolerance.intensities, "factor": tolerance.factor}
-    return {"accuracy": tolerance.accuracy} | {name: most if most < math.inf else None for name, most in limits.items()}
+    limits = {**tolerance.intensities, **tolerance.limits, "factor": tolerance.factor}
+    return {"accuracy": tolerance.accuracy, **_finite(limits)}
 
 
 def _remedy_fields(tried: "Tried") -> dict[str, Any]:

@@ -9,6 +9,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.emulator.sampling.streams import new_key
 from hwnoise.networks.analysis import Budget, Tolerance
 from hwnoise.torch.analysis import budget
+from hwnoise.torch.analysis.data import all_batches as all_batches
 from hwnoise.torch.analysis.job import Request, job_for
 from hwnoise.torch.analysis.outputs import ModuleOutputs
 from hwnoise.torch.analysis.remedies import ModuleRanking, ranking_of

@@ -110,4 +110,4 @@ def scores_under(job: Job, factors: list[float]) -> list[float]:
     """The score with each factor on all of the noise."""
     job.expect("Scaling the noise", len(factors) * job.repeats_for())
     with np.errstate(over="ignore"):
-        return [job.score(job.trial(scaled(job.models, factor), anew=True)) for factor in factors]
+        return [job.score(job.trial(scaled(job.models, factor))) for factor in factors]

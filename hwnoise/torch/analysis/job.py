@@ -33,6 +33,7 @@ from hwnoise.torch.selection import picked_layers
 from hwnoise.torch.site import Site, on_host
 
 _SHOTS, _TRIAL_S = 1 << 17, 0.05
+_NOISE_NS, _SITE_NS = 4.0, 200_000.0  # for each value, and for each call
 _HALVED_PIECES, _COSTLY_S = 8, 0.5
 _LEAST_PIECES = 8  # of a costly job, so that a part of the data can stand for all of it
 
@@ -113,6 +114,7 @@ class Job:
         halved = request.halved and len(self.pieces) > 1
         self.fitting, self.judging = (self.pieces[::2], self.pieces[1::2]) if halved else (self.pieces, self.pieces)
         self.analog_values = sum(self.values.values())
+        self.pass_s += 1e-9 * (_NOISE_NS * self.analog_values + _SITE_NS * len(self.sites) * len(self.pieces))
         self.classes = None if self._metric else self._classes()
         self.programmed = any(isinstance(model, MatrixModel) for model in self.models.values())
 
