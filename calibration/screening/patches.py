@@ -86,14 +86,19 @@ def without_gaps(
     return bursts, moments_of(bursts), problems
 
 
-def redraw(fit: Fit, rng: np.random.Generator) -> list[Repeats]:
+def redraw(fit: Fit, step: FloatArray, rng: np.random.Generator) -> list[Repeats]:
     """The bursts with each patched reading drawn from the model, given the other channels of its shot."""
     cells, bursts = fit.cells, list(fit.cells.bursts)
     for index, burst in enumerate(bursts):
         if burst.patch is None:
             continue
-        inverse = Inverse(cells, fit.model, slice(index, index + 1))
         repeats, channels, values = burst.patch.repeats, burst.patch.channels, burst.patch.values
+        if cells.counted is not None:  # counts must stay whole
+            counted, unit = cells.counted[index, channels], np.where(step[channels], step[channels], 1.0)
+            drawn = cells.mean[index, channels] - counted + unit * rng.poisson(np.maximum(counted, 0.0) / unit)
+            bursts[index] = replace(burst, patch=Patch(repeats, channels, drawn))
+            continue
+        inverse = Inverse(cells, fit.model, slice(index, index + 1))
         series = fit.series[index]
         if len(series) < len(burst):
             (series,), _ = cells.scatter_times(inverse.rows, inverse.filters, len(burst))

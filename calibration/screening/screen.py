@@ -83,7 +83,7 @@ def screen(
     dark = look.dark_levels.of(bursts)
     if not (fit.cells.is_dark.any() or look.counts) and (shifted := above_dimmest(fit, slots)):
         fit, dark = shifted
-    fit, moments = _redrawn(fit, look.moments, dark)
+    fit, moments = _redrawn(fit, look, dark)
     fit, counting = (
         _with_photons(fit, slots, moments, dark) if not look.counts else (fit, find_counting(fit, whole_counts=True))
     )
@@ -166,11 +166,12 @@ def _measured_again(cells: Cells, moments: Moments, dark: FloatArray) -> Cells:
     return replace(cells, counted=counted, mean=fresh.mean, variance=fresh.variance, signal=fresh.signal)
 
 
-def _redrawn(fit: Fit, moments: Moments, dark: FloatArray) -> tuple[Fit, Moments]:
+def _redrawn(fit: Fit, look: Survey, dark: FloatArray) -> tuple[Fit, Moments]:
     """Medians in place of readings would lower the variances and the correlations, so draws from the fit go there."""
+    moments = look.moments
     rng = np.random.default_rng(0)  # fixed, so that one recording always gives one calibration
     for _ in range(_REDRAWS * any(burst.patch for burst in fit.cells.bursts)):
-        bursts = patches.redraw(fit, rng)
+        bursts = patches.redraw(fit, look.step, rng)
         moments = moments_of(bursts)
         fit = maximize(_measured_again(replace(fit.cells, bursts=bursts), moments, dark), fit.model, rough=True)
     return fit, moments

@@ -93,7 +93,7 @@ def _counter(noise: NoiseModel, estimates: Estimates) -> dict[str, Any]:
         (found := named[name]) is None or 2 * found.low - found.value <= value <= 2 * found.high - found.value
         for name, value in plain.items()
     )
-    if fits and not (np.ptp(step) or noise.structure or "shot" in analysis.absent):
+    if fits and not (np.ptp(step) or noise.structure or noise.drift or "shot" in analysis.absent):
         noise = noise.replace(**plain, shot_profile=None, drift={})
     zero, dark = _zero_and_dark(estimates)
     counted = noise.shot * dark / 2
