@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hwnoise.calibration.products.estimates import bounded
+from hwnoise.calibration.products.estimates import bounded, skewed
 from hwnoise.calibration.products.heated_cells import fit_heated_cells
 from hwnoise.calibration.products.writes import Writes, to_steps
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
@@ -67,10 +67,7 @@ def mean_over_cells(values: FloatArray, chosen: BoolArray) -> Estimate:
     mean = float(values[chosen].sum()) / count
     deviations = np.where(chosen, values - mean, 0.0) / count
     error = math.sqrt(max((each**2).sum() for each in (deviations, deviations.sum(axis=1), deviations.sum(axis=2))))
-    found = bounded(mean, error, float(stdtrit(count - 1, 0.975)))
-    # A variance that came out low also has too low an error. This skews the interval as a χ² distribution would.
-    skew = min(found.high - found.value, 2 * found.value * math.sqrt(2 / count)) * 2 * math.sqrt(2 / count)
-    return Estimate(found.value, found.low, found.high + skew)
+    return skewed(bounded(mean, error, float(stdtrit(count - 1, 0.975))), math.sqrt(2 / count))
 
 
 def fit_cells(writes: Writes) -> Cells:

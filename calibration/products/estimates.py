@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ def bounded(value: float, error: float, reach: float = _REACH, units: str = "") 
     """A size that cannot be negative. One that came out so keeps the reach of its interval above 0."""
     size = max(value, 0.0)
     return Estimate(size, max(value - reach * error, 0.0), size + reach * error, units)
+
+
+def skewed(variance: Estimate, relative_error: float) -> Estimate:
+    """A variance that came out low also has too low an error. This raises the upper end as a χ² distribution would."""
+    reach = min(variance.high - variance.value, 2 * variance.value * relative_error)
+    return replace(variance, high=variance.high + 2 * relative_error * reach)
 
 
 def root_of(variance: Estimate, scale: float = 1.0) -> Estimate:

@@ -70,30 +70,31 @@ def _programming_sd(fit: TableFit) -> Estimate | None:
     """The spread of the weights about the intended ones, less what the noise of the fit adds.
 
     Along an axis of the inputs with the eigenvalue λ, an output's fitted error has the variance sd² + noise / λ. Each
-    counts by how well it is known, so collinear inputs do no harm.
+    counts by how well it is known, also for the output's gain, so collinear inputs do no harm.
     """
     scales, values = _full_scales(fit), fit.map.eigenvalues
     seen = values > 1e-10 * values[-1]
     if scales is None or fit.intended is None or seen.sum() < 2:
         return None
-    live, values = scales != 0, values[seen, None]
-    squares = (fit.map.projections[seen][:, live] / values / scales[live]) ** 2
-    in_fit = np.diag(fit.covariance)[live] * max(1 - seen.sum() / len(fit.y), 0.0)
-    noise = in_fit / scales[live] ** 2 / values
-    # Each output's gain has taken up the part of its error that looks like its intended weights.
-    along = (fit.map.axes.T @ fit.intended)[seen][:, live]
-    pull = values * along / (values * along**2).sum(axis=0)
-    kept = 1 - 2 * along * pull + along**2 * (pull**2).sum(axis=0)
-    noise = noise * (1 - along * pull)
-    variance = float(squares.mean())
+    live, values, axes = scales != 0, values[seen, None], fit.map.axes[:, seen]
+    intended = axes.T @ fit.intended[:, live] / np.abs(fit.intended).max()
+    fitted = intended + fit.map.projections[seen][:, live] / values / scales[live]
+    noise = np.diag(fit.covariance)[live] * (1 - seen.sum() / len(fit.y)) / scales[live] ** 2 / values + 1e-100
+    variance, gains = float(np.mean((fitted - intended) ** 2)), np.ones(live.sum())
     for _ in range(30):
-        weights = kept / np.maximum(max(variance, 0.0) * kept + noise, 1e-100) ** 2
-        weights /= (weights * kept).sum()
-        variance = float((weights * (squares - noise)).sum())
-    pulls = weights * (squares - noise - variance * kept)
-    by_theory = 2 * ((weights * (max(variance, 0.0) * kept + noise)) ** 2).sum()
-    error = math.sqrt(max(by_theory, (pulls.sum(axis=1) ** 2).sum()))
-    return shared.root_of(shared.bounded(variance, error))
+        expected = max(variance, 0.0) + noise / gains**2
+        power = (intended**2 / expected).sum(axis=0)
+        gains = (intended * fitted / expected).sum(axis=0) / power
+        kept = 1 - intended**2 / expected / power  # the gain takes up the rest
+        excess = (fitted / gains - intended) ** 2 - kept * noise / gains**2
+        weights = 1 / expected**2 / (kept / expected**2).sum()
+        variance = float((weights * excess).sum())
+    by_theory, by_axes = (
+        2 * ((weights * expected) ** 2 * kept).sum(),
+        (weights * (excess - variance * kept)).sum(axis=1),
+    )
+    error = math.sqrt(max(by_theory, by_axes @ by_axes) + 4 * variance**2 * np.mean(1 / power) / len(power))
+    return shared.root_of(shared.skewed(shared.bounded(variance, error), error / max(variance, error, 1e-300)))
 
 
 def _read_sd(fit: TableFit, scale: float) -> Estimate | None:
