@@ -83,7 +83,7 @@ def _private(noise: NoiseModel, analysis: Analysis) -> Iterator[dict[str, Any]]:
             fields = _drifts(noise, giver, names)
             for name, carrier, values in zip(names, carriers, then, strict=True):
                 fields[name] = float(values.mean())
-                fields[f"{carrier}_profile"] = values / values.mean() if by_channel and values.any() else None
+                fields[f"{carrier}_profile"] = values / values.mean() if by_channel and values.mean() > 0 else None
             yield fields
 
 
