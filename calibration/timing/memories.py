@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwnoise.calibration.fit.likelihood import non_negative_step
 from hwnoise.core.arrays import BoolArray, FloatArray
 
 _WHITE = 1e-2  # a memory this short is white noise
@@ -63,11 +62,15 @@ def _moments(of_first_order: Callable[[FloatArray], FloatArray], memories: Float
 
 def _solve(curve: Curve, shapes: FloatArray) -> tuple[float, FloatArray]:
     """The deviance and the sizes of shapes (shape, scale), under the χ² likelihood."""
+    from scipy.optimize import nnls
+
     least = np.abs(curve.values).max() * 1e-9
     fitted = np.maximum(curve.values, 1e5 * least)
     for _ in range(3):
-        weighted = shapes * curve.dof / (2 * (fitted + curve.floors) ** 2)
-        sizes = non_negative_step(np.zeros(len(shapes)), weighted @ curve.values, weighted @ shapes.T)
+        weights = np.sqrt(curve.dof) / (fitted + curve.floors)
+        weighted = shapes * weights
+        scales = np.abs(weighted).max(axis=1) + np.finfo(np.float64).tiny
+        sizes = nnls(weighted.T / scales, curve.values * weights, maxiter=100 * len(shapes))[0] / scales
         fitted = sizes @ shapes + least
     ratio = np.maximum((curve.values + curve.floors) / (fitted + curve.floors), 1e-6)
     return float(curve.dof @ (ratio - 1 - np.log(ratio))), sizes
