@@ -60,9 +60,15 @@ def analyse(
     if screened.unresolved_share == 1 or not fit.cells.variance.any(where=fit.cells.usable):
         return Analysis(fit, screened, sample, TimeBehaviour.white(fit), absent, totals_only, frozenset(), {}, False)
 
-    fit, unknown = identifiable(refined(without_trust_in_faint_signals(fit)))
-    fit, more = identifiable(deconvolved(fit))
-    unknown |= more
+    *_, rows, columns = 1, *(first.grid or (first.channels,))
+    search = Search((rows, columns), not totals_only)
+    if fit.model.profiles:  # the gains are far apart, and the corrections for noisy means take the channels as equal
+        fit, unknown = identifiable(refined(fit))
+        fit = refined(search.without(fit, []))
+    else:
+        fit, unknown = identifiable(refined(without_trust_in_faint_signals(fit)))
+        fit, more = identifiable(deconvolved(fit))
+        unknown |= more
     unknown_totals = identifiable(first_fit(fit.cells, _private(slots)))[1] if unknown else set()
     if fit.model.columns and (fit.private_share * fit.cells.usable)[fit.cells.variance > 0].max() < 1e-6:
         fit = maximize(fit.cells, fit.model.without(range(len(fit.model.private))))  # what is left is rounding
@@ -75,8 +81,6 @@ def analyse(
     else:
         fit = replace(fit, cells=replace(fit.cells, slope=None, crosstalk=None))  # as large as any other array
 
-    *_, rows, columns = 1, *(first.grid or (first.channels,))
-    search = Search((rows, columns), not totals_only)
     found = find_structure(fit, sample, search)
     if found.fit.model.has_drive_noise:
         unknown, unknown_totals = unknown | with_drives, unknown_totals | with_drives

@@ -11,7 +11,7 @@ from hwnoise.calibration.data.levels import Levels
 from hwnoise.calibration.fit.chi_square import rarest, sigmas
 from hwnoise.calibration.fit.likelihood import Fit, normalized
 from hwnoise.calibration.fit.model import power
-from hwnoise.calibration.fit.signal_error import private_curve
+from hwnoise.calibration.fit.signal_error import own_curves
 from hwnoise.core.arrays import BoolArray, FloatArray
 
 _LEAST_EFFECT = 0.1
@@ -65,7 +65,7 @@ def worst_misfit(fit: Fit, levels: Levels, inflation: FloatArray) -> Misfit | No
 
 def _mean_error(fit: Fit, levels: Levels) -> FloatArray:
     """The squared relative error of each sampled cell's modelled variance that comes from the noise in its mean."""
-    additive, shot, multiplicative = private_curve(fit.model)
+    additive, shot, multiplicative = own_curves(fit.model, fit.cells.channels)[:, levels.where[1]]
     cells, rows = fit.cells, levels.where[0]
     x = np.abs(cells.signal[levels.where])
     slope = (shot + 2 * multiplicative * x) / (additive + shot * x + multiplicative * x**2 + cells.jitter[rows, 0])

@@ -7,7 +7,7 @@ and its first-order effect on the score is subtracted.
 import numpy as np
 
 from hwnoise.calibration.fit.likelihood import Fit, non_negative_step
-from hwnoise.calibration.fit.model import Model
+from hwnoise.calibration.fit.model import Carrier, Model
 from hwnoise.calibration.fit.start import refit
 from hwnoise.core.arrays import FloatArray
 
@@ -24,12 +24,20 @@ def private_curve(model: Model) -> tuple[float, float, float]:
     )
 
 
+def own_curves(model: Model, channels: int) -> FloatArray:
+    """The same for each channel, as (term, channel)."""
+    carriers: tuple[Carrier, ...] = ("additive", "shot", "multiplicative")
+    profiles = [model.profiles.get(carrier, np.ones(channels)) for carrier in carriers]
+    return np.asarray(np.array(private_curve(model))[:, None] * profiles)
+
+
 def relative_error(fit: Fit) -> float:
     """The mean squared error of a cell's standard deviation, as the model gives it from the cell's noisy mean."""
-    cells, (additive, shot, multiplicative) = fit.cells, private_curve(fit.model)
+    cells = fit.cells
     if cells.exact_means:
         return 0.0
     stride = max(1, cells.channels // 256)
+    additive, shot, multiplicative = own_curves(fit.model, cells.channels)[:, ::stride]
     x = np.abs(cells.signal[:, ::stride])
     usable = cells.usable[:, ::stride] & x.any(axis=1, keepdims=True)
     variance = additive + shot * x + multiplicative * x**2 + cells.jitter
@@ -148,7 +156,9 @@ def corrected_variances(fit: Fit) -> FloatArray:
 def shared_error_covariance(fit: Fit) -> FloatArray:
     """What shared noise, left in each burst's mean and in the dark level, adds to the variances' covariance."""
     cells, model = fit.cells, fit.model
-    _, shot, multiplicative = private_curve(model)
+    _, shot, multiplicative = own_curves(model, cells.channels)
+    common = model.common_index("additive")
+    reach = 1.0 if common is None else model.columns[common - len(model.private)].reach(cells.channels)
     count = len(model.private)
     from_gain, from_offset = np.zeros((2, len(cells.bursts), len(model.variances)))
     for rows in model.chunks(cells):
@@ -156,8 +166,10 @@ def shared_error_covariance(fit: Fit) -> FloatArray:
         weighted = model.bases(cells, rows) * (cells.dof[rows, None] / 2 * fit.precision[rows] ** 2)[:, None]
         # A gain error scales multiplicative noise and its signal alike, so it misleads only the shot term.
         from_gain[rows, :count] = np.einsum("bjc,bc->bj", weighted, shot * np.abs(x))
-        from_offset[rows, :count] = np.einsum("bjc,bc->bj", weighted, shot * np.sign(x) + 2 * multiplicative * x)
-    offset = model.variance_at(model.common_index("additive"))
+        from_offset[rows, :count] = np.einsum(
+            "bjc,bc->bj", weighted, reach * (shot * np.sign(x) + 2 * multiplicative * x)
+        )
+    offset = model.variance_at(common)
     scatter = (model.gain_variance * from_gain.T / cells.repeats) @ from_gain
     scatter += (offset * from_offset.T / cells.repeats) @ from_offset
     if cells.is_dark.any():

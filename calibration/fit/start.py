@@ -21,6 +21,8 @@ SLOTS: dict[str, Slot] = {
     "multiplicative_correlated": ("multiplicative", True),
 }
 _START_VALUES = 1 << 20
+_FAR_APART, _ALIKE = 5.0, 0.1  # a ratio of amplitudes, and a standard deviation of their logarithms
+_LEAST_DARK = 20
 
 
 def index_of(model: Model, slot: Slot) -> int | None:
@@ -40,19 +42,53 @@ def variance_curve(bases: FloatArray, variance: FloatArray, weight: FloatArray) 
     return values
 
 
+def unequal_gains(cells: Cells) -> FloatArray | None:
+    """Each channel's gain over the mean, if signal and dark noise both show that the gains are far apart.
+
+    A model of equal channels is then too far off for the search to start from.
+    """
+    dark = cells.usable & cells.is_dark[:, None] & (cells.dof >= _LEAST_DARK)[:, None]
+    if not dark.any():
+        return None
+    noise = np.sqrt((cells.variance * dark).sum(axis=0) / np.maximum(dark.sum(axis=0), 1))
+    signal = np.abs(cells.signal).max(axis=0, where=cells.usable, initial=0.0)
+    seen = (noise > 0) & (signal > _FAR_APART * noise)
+    if seen.sum() < max(2, cells.live.sum() / 2):
+        return None
+    spread, unexplained = np.log(noise[seen]).std(), np.log(noise[seen] / signal[seen]).std()
+    if noise[seen].max() < _FAR_APART * noise[seen].min() or unexplained > spread / 2:
+        return None
+    # The signal is the more precise, where the noise bears it out.
+    gains = np.where(seen, signal * np.median(noise[seen] / signal[seen]), noise) if unexplained < _ALIKE else noise
+    gains = np.where(gains > 0, gains, gains[seen].min())
+    return np.asarray(gains / gains.mean())
+
+
+def _even_model(slots: Collection[Slot], gains: FloatArray | None) -> Model:
+    """With no variance yet. Each channel's noise is the same before its gain."""
+    private = tuple(carrier for carrier, shared in slots if not shared)
+    columns = tuple(
+        SharedColumn("all", carrier, gains if carrier == "additive" else None) for carrier, shared in slots if shared
+    )
+    profiles: dict[Carrier, FloatArray] = {}
+    if gains is not None:
+        profiles = {"additive": gains**2 / np.mean(gains**2), "shot": gains}
+    return Model(private, columns, np.zeros(len(slots)), {c: p for c, p in profiles.items() if c in private})
+
+
 def first_fit(cells: Cells, slots: Collection[Slot], *, rough: bool = False) -> Fit:
     """Fits these terms. On large data it starts from a fit to some of the channels, which saves passes."""
-    private = tuple(carrier for carrier, shared in slots if not shared)
-    columns = tuple(SharedColumn("all", carrier) for carrier, shared in slots if shared)
-    few = cells.narrowed(cells.some_channels(_START_VALUES))
-    carriers = tuple(dict.fromkeys(carrier for carrier, _ in slots))
-    bases = Model(carriers, (), np.zeros(len(carriers))).bases(few, slice(None)).swapaxes(0, 1)[:, few.usable]
-    variance = few.variance[few.usable]
+    gains = unequal_gains(cells)
+    few = cells.narrowed(cells.some_channels(_START_VALUES)) if gains is None else cells
+    model, carriers = _even_model(slots, gains), tuple(dict.fromkeys(carrier for carrier, _ in slots))
+    scale = 1.0 if gains is None else gains**2
+    bases = _even_model([(carrier, False) for carrier in carriers], gains).bases(few, slice(None)) / scale
+    bases, variance = bases.swapaxes(0, 1)[:, few.usable], (few.variance / scale)[few.usable]
     totals = variance_curve(bases, variance, np.broadcast_to(few.dof[:, None], few.usable.shape)[few.usable])
     # No term starts at zero, where the likelihood may be far from quadratic.
     totals += 1e-3 * np.quantile(variance, 0.3) / np.maximum(bases.mean(axis=1), np.finfo(np.float64).tiny ** 0.25)
-    order = [*private, *(column.carrier for column in columns)]
-    model = Model(private, columns, np.array([totals[carriers.index(c)] / order.count(c) for c in order]))
+    order = model.carriers
+    model = replace(model, variances=np.array([totals[carriers.index(c)] / order.count(c) for c in order]))
     if few is not cells:
         model = maximize(few, model, rough=True).model
     return maximize(cells, model, rough=rough)

@@ -75,7 +75,7 @@ def _private(noise: NoiseModel, analysis: Analysis) -> Iterator[dict[str, Any]]:
                 then[kept] = variance_curve(bases[kept][:, used], variance[used], (weight * variance**2)[used])[:, None]
             # Only as far toward it as the data allow.
             chi_square = np.sum(weight * np.einsum("tc,tbc->bc", then - now, bases) ** 2)
-            then = now + (then - now) * Z_95 / np.sqrt(max(chi_square, Z_95**2))
+            then = np.maximum(now + (then - now) * Z_95 / np.sqrt(max(chi_square, Z_95**2)), 0.0)
             sizes = np.einsum("tbc,bc->t", bases, cells.usable)
             if min(np.abs(then - other).mean(axis=1) @ sizes for other in seen) < 0.05 * now.mean(axis=1) @ sizes:
                 continue
