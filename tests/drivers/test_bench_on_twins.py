@@ -105,9 +105,9 @@ def test_generic_drivers_run_instruments_that_they_do_not_know(tmp_path):
 @pytest.mark.parametrize(
     ("seed", "pair", "options"),
     [
-        (0, PAIRS[0], {}),
-        (3, PAIRS[3], {"lateness": 3}),
-        (1, ANONYMOUS_PAIRS[0], {"lateness": 3, "anonymous_over": "serial server"}),
+        (0, PAIRS[0], {"rate": 0.003}),
+        (3, PAIRS[3], {"lateness": 3, "rate": 0.003}),
+        (1, ANONYMOUS_PAIRS[0], {"lateness": 3, "anonymous_over": "serial server", "rate": 0.04}),
     ],
 )
 def test_no_fault_puts_a_wrong_number_in_a_recording(tmp_path, seed, pair, options):
