@@ -24,6 +24,7 @@ from hwnoise.torch.site import Site, Watcher, is_frozen, on_host
 from hwnoise.torch.wording import described
 
 Range: TypeAlias = tuple[float, float] | str | None
+_FEW_VALUES = 1 << 14  # up to here, three operations of torch cost less than one step of autograd in Python
 _NEEDS_RANGE = "a device has a span, so its module needs range=(low, high): the activations that fill it"
 
 
@@ -162,6 +163,8 @@ class AnalogModule(Site):
     def _pass(self, rows: torch.Tensor) -> tuple[torch.Tensor, int | torch.Tensor]:
         learning = rows.requires_grad and torch.is_grad_enabled()
         outputs, slopes, clipped = self._compute(rows.numpy(force=True), learning)
+        if slopes is not None and slopes.size <= _FEW_VALUES and rows.is_cpu:
+            return torch.from_numpy(outputs).addcmul_(torch.from_numpy(slopes), rows - rows.detach()), clipped
         if slopes is not None:
             return _WithSlopes.apply(rows, outputs, slopes), clipped  # type: ignore[no-untyped-call]
         return torch.from_numpy(outputs) if rows.is_cpu else torch.from_numpy(outputs).to(rows.device), clipped

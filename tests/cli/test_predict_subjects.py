@@ -72,6 +72,7 @@ def test_a_device_that_multiplies_gets_a_budget_and_a_report(cli, folder):
         "--report",
         "page.html",
         "--json",
+        *QUICK[1:],
         "--max-cost",
         2,
     )
