@@ -93,12 +93,14 @@ class Cells:
     counted: FloatArray | None = None
     """Where readings are photon counts: each cell's mean with its dark counts. That is then the `light`, which
     makes the cell's expected variance exact, given its mean."""
+    photon_skew: float = 1.0
+    """With `few_photons`: κ₃ over shot · κ₂, which is how much faster the variance rises with that error."""
     fourth_cumulant: tuple[float, float] = (0.0, 0.0)
     """As a + b · variance. It makes a cell's variance less sure than a Gaussian's."""
 
     @property
     def exact_means(self) -> bool:
-        """Whether the noise in a cell's mean leaves the estimates unbiased, and so needs no correction."""
+        """Whether the noise in a cell's mean does not simply blur its signal, as the usual corrections assume."""
         return self.few_photons or self.balanced is not None
 
     def light(self, rows: slice) -> FloatArray:

@@ -141,13 +141,15 @@ def corrected_variances(fit: Fit) -> FloatArray:
         diagonal = model.diagonal(cells, rows, bases)
         error = diagonal / cells.repeats[rows, None]
         # The expansion holds only for signals well clear of their error.
-        applies = (x**2 > 4 * error) & (not cells.exact_means)
+        applies = (x**2 > 4 * error) & (cells.balanced is None)
         if cells.signal_doubt is not None:
             applies &= cells.signal_doubt[rows] == 0
         per_x = np.divide(1, x, out=np.zeros_like(x), where=applies)
         rise = (model.variances[:count] * orders) @ bases * per_x
         bend = (model.variances[:count] * (orders == 2)) @ bases * per_x**2
         weight = cells.dof[rows, None] / 2 * error * fit.precision[rows] ** 2
+        if cells.few_photons:  # a skewed reading raises both its cell's mean and its variance
+            weight *= 1 - cells.photon_skew
         score[:count] += orders * np.einsum("bjc,bc->j", bases, weight * rise * per_x)
         score[:count] += np.einsum("bjc,bc->j", bases, weight * (bend - 2 * rise**2 / diagonal))
     return non_negative_step(model.variances, score, fit.information)

@@ -189,7 +189,8 @@ def _with_photons(fit: Fit, slots: Collection[Slot], moments: Moments, dark: Flo
         trial = first_fit(few(), [slot for slot in slots if slot[0] != "multiplicative"], rough=True)
     if not (counting := find_counting(trial, whole_counts=False)):
         return fit, None
-    return first_fit(replace(few(), fourth_cumulant=fourth_cumulant(trial, counting)), slots, rough=True), counting
+    cells = replace(few(), photon_skew=counting.skew, fourth_cumulant=fourth_cumulant(trial, counting))
+    return first_fit(cells, slots, rough=True), counting
 
 
 def _with_response(

@@ -34,7 +34,7 @@ def with_compression(fit: Fit, *, by_means_only: bool = False) -> tuple[Fit, Pro
     if proposed := _bend_of_means(cells, top):
         compressed = under(fit, compression=proposed)
         lead = lead_of(compressed, fit) + _shot_cost(fit) - _shot_cost(compressed)
-        if lead > _PROPOSED_BETTER and _lead_with_drives(compressed, fit) > -_PROPOSED_BETTER:
+        if lead > _PROPOSED_BETTER and _lead_with_drives(compressed, fit) > -_PARAMETER_COST:
             return compressed, _problem(proposed, top, sure=lead > _CLEARLY_BETTER)
     if not by_means_only and _least_loss(fit, top) > _LEAST_LOSS:
         few = cells.narrowed(cells.some_channels(_SAMPLED_READINGS))

@@ -65,6 +65,6 @@ def find_counting(fit: Fit, *, whole_counts: bool) -> Counting | None:
 def fourth_cumulant(fit: Fit, counting: Counting) -> tuple[float, float]:
     """`Cells.fourth_cumulant`. Of the light's κ₄, the part κ₃² / κ₂ is known from the cell's own mean."""
     additive, shot, _ = private_curve(fit.model)
-    third = 2 - 1 / counting.excess
+    third = counting.skew
     fourth = third * (3 - 2 / counting.excess)
     return fourth * shot**2 * additive * max(counting.dark_share, _LEAST_DARK_SHARE), (fourth - third**2) * shot**2

@@ -33,7 +33,7 @@ def emccd(peak):
 def compressed(limit):
     def read(rng, drive):
         light = gaussian((0, 0, 5e-4, 3e-4, 0))(rng, drive)
-        return light / (1 + light / limit) + gaussian((1e-4, 2e-5, 0, 0, 0))(rng, drive)
+        return light / (1 + light / limit) + gaussian((1e-4, 2e-5, 0, 0, 0))(rng, 0 * drive)
 
     return read
 

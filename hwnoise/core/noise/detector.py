@@ -39,6 +39,11 @@ class Counting(Settings):
     dark_share: Fraction = 0.0
     sign: Literal[1, -1] = 1
 
+    @property
+    def skew(self) -> float:
+        """The third cumulant of the shot noise over that of Poisson noise with the same `shot`."""
+        return 2 - 1 / self.excess
+
 
 class Balanced(Settings):
     """A balanced detector. Its signal x is the difference of two arms, but its shot noise follows their sum.
