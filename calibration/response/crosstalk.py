@@ -133,6 +133,8 @@ class _Search:
     def _scores(self, own: FloatArray, left: FloatArray) -> FloatArray:
         """Roughly, by how many standard errors each channel's residual follows each other channel, as (to, from)."""
         weight, centred = self._points.weight, own - own.mean(axis=1, keepdims=True)
+        if len(own) > _SUSPECTS:  # what all channels do together, as in the levels, points to none of them
+            centred -= Smoother(np.broadcast_to(centred.mean(axis=0)[:, None], (*own.shape, 1)), weight).fitted(centred)
         scores = (weight * left) @ centred.T / np.sqrt(weight @ centred.T**2 + TINY)
         np.fill_diagonal(scores, 0.0)
         return np.asarray(scores)

@@ -74,7 +74,7 @@ def _by_curves(drive: FloatArray, signal: FloatArray, feeds: IntArray) -> IntArr
         return np.linalg.solve(np.linalg.cholesky(basis.mT @ basis + 1e-9 * np.eye(terms)), basis.mT)
 
     left = np.empty(feeds.size)
-    for block in cut(feeds.size, patterns * terms // 8):
+    for block in cut(feeds.size, 1 + patterns * terms // 8):
         left[block] = 1 - (np.einsum("ctp,pc->ct", axes(feeds[block]), outputs[:, block]) ** 2).sum(axis=1)
     doubted = np.flatnonzero((left > 0.3) & outputs.any(axis=0))
     if doubted.size * drives * terms * patterns > _MOST_PRODUCTS:
@@ -83,7 +83,7 @@ def _by_curves(drive: FloatArray, signal: FloatArray, feeds: IntArray) -> IntArr
     chance = betaincinv((patterns - terms) / 2, (terms - 1) / 2, _FALSE_ALARM / (drives * feeds.size))
     least = bar = left[doubted] * min(chance, 0.7)
     feeds = feeds.copy()
-    for block in cut(drives, max(doubted.size, patterns) * terms // 8) if doubted.size else ():
+    for block in cut(drives, 1 + max(doubted.size, patterns) * terms // 8) if doubted.size else ():
         explained = (axes(block).reshape(-1, patterns) @ outputs[:, doubted]).reshape(-1, terms, doubted.size)
         others = 1 - (explained**2).sum(axis=1)
         better = others.min(axis=0) < least

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hwnoise.calibration.response.pooling import CROSSTALK_SD
 from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import InputError
@@ -14,8 +15,6 @@ from hwnoise.core.estimate import Estimate
 Formula = Callable[[FloatArray, FloatArray], FloatArray]
 """Signals (channel, point) for heats (channel, point) and parameters (channel, parameter)."""
 
-CROSSTALK_SD = 0.1
-"""The prior on each share of crosstalk between drives. It only holds shares that the data say nothing about."""
 _MOST_STEPS = 60
 
 
@@ -46,7 +45,7 @@ def fit_formula(
     values = parameters if shares is None else np.concatenate([parameters, shares], axis=1)
     prior, centre = np.zeros((2, *values.shape))
     if others is not None:
-        prior[:, count:] = others * points.least_dispersion / usual[1] ** 2
+        prior[:, count:] = others / usual[1] ** 2
         centre[:, count:] = usual[0]
 
     def heat(trial: FloatArray) -> FloatArray:

@@ -1,88 +1,100 @@
 """Crosstalk before the response: each channel follows a weighted sum of the drives' powers, as heaters do."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from hwnoise.calibration.response.functions import (
-    CROSSTALK_SD,
-    Formula,
-    FormulaFit,
-    fit_formula,
-    resonance,
-    resonance_starts,
-)
+from hwnoise.calibration.response.functions import Formula, FormulaFit, fit_formula, resonance, resonance_starts
+from hwnoise.calibration.response.pooling import distances, usual_shares
 from hwnoise.calibration.response.shapes import Basis
 from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
-from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
+from hwnoise.core.arrays import FloatArray
+
+Start = tuple[FloatArray, FloatArray | None]
+"""Parameters, and shares if those are fitted too."""
 
 # The shares of the nearest neighbour, and the factors from one neighbour to the next, from which the search starts.
 _NEAREST, _FALLS = (0.02, 0.045, 0.08, 0.13), (0.0, 0.5, 1.0)
-_COARSE, _FINE = Basis(24, splines=True), Basis(48, splines=True)
-_STEPS, _FIRST_STEPS = 12, 8
+_COARSE, _FINE = Basis(16, splines=True), Basis(36, splines=True)
+_STEPS, _FIRST_STEPS = 10, 8
 _RESTARTS, _SPREADS = 3, (0.0, 0.4, 0.8)
-_LEAST_ALIKE = 5
 _STUCK = 4.0  # times the χ² of the better rings
+_LEAST_POOLED = 5
 
 
 def normalized(shares: FloatArray) -> FloatArray:
-    """With rows that add up to 1, so that each channel's heat stays within 0..1."""
+    """With rows that add up to 1, so that each channel's effective drive stays within 0..1."""
     return np.asarray(shares / np.maximum(shares.sum(axis=1, keepdims=True), 0.1))
 
 
-def first_shares(channels: int) -> list[FloatArray]:
-    distance = _distances(channels)
+def _first_shares(channels: int) -> list[FloatArray]:
+    distance = distances(channels)
     patterns = [np.where(distance > 0, fall ** np.maximum(distance - 1.0, 0.0), 0.0) for fall in _FALLS]
     return [np.eye(channels) + share * pattern for pattern in patterns for share in _NEAREST]
 
 
-def _heated(points: Points, shares: FloatArray) -> Points:
-    return replace(points, drive=np.clip(normalized(shares) @ points.drive, 0.0, 1.0))
-
-
-def fit_shares(points: Points) -> tuple[FloatArray, FloatArray]:
+def fit_shares(points: Points, power: int) -> tuple[FloatArray, FloatArray]:
     """The shares (to, from), with ones on the diagonal, for curves of any shape; and the leverage that they add.
 
-    `points.drive` holds each drive's power. Each channel starts from the usual pattern of leaks that suits it best, and
-    then takes Gauss-Newton steps, with its curve fitted anew after each.
+    `points.drive` holds each drive to that `power`. The search starts from the usual pattern of leaks that suits the
+    channels best, and then takes Gauss-Newton steps, with the curves fitted anew after each.
     """
-    channels = len(points)
-    starts = np.array([np.eye(channels), *first_shares(channels)])
-    costs = [_cost(points, start, _COARSE)[0] for start in starts]
-    shares, others = starts[np.argmin(costs, axis=0), np.arange(channels)], 1 - np.eye(channels)
+    channels, live = len(points), points.counts > 0
+    others = 1 - np.eye(channels)
+
+    def tried(shares: FloatArray, basis: Basis) -> tuple[FloatArray, Points, Smoother]:
+        """Each channel's dispersion, its points, and its curve."""
+        heated = replace(points, drive=np.clip(normalized(shares) @ points.drive, 0.0, 1.0) ** (1 / power))
+        smoother = basis.smoother(heated)
+        dof = np.maximum(points.counts - smoother.leverage.sum(axis=1), 1.0)
+        return points.misfit(smoother.fitted(points.signal)) / dof + TINY, heated, smoother
+
+    shares = min(
+        [np.eye(channels), *_first_shares(channels)], key=lambda each: np.log(tried(each, _COARSE)[0][live]).sum()
+    )
     for basis in (_COARSE, _FINE):
-        reach = np.ones((channels, 1))
-        least, smoother = _cost(points, shares, basis)
+        dispersion, heated, smoother = tried(shares, basis)
         for _ in range(_STEPS):
-            heat, coefficients = _heated(points, shares).drive, smoother.coefficients(points.signal)[..., None]
+            heat = heated.drive**power
             ends = np.clip([heat - 1e-4, heat + 1e-4], 0.0, 1.0)
-            slope = ((basis(ends[1]) - basis(ends[0])) @ coefficients)[..., 0] / (ends[1] - ends[0])
-            design = (slope / shares.sum(axis=1)[:, None])[..., None] * (points.drive.T - heat[..., None])
-            design = (design - smoother.fitted(design)) * others[:, None]
-            prior = np.maximum(least / np.maximum(points.counts, 1), points.least_dispersion) / CROSSTALK_SD**2
-            steps = Smoother(design, points.weight, prior[:, None, None] * np.eye(channels))
-            residual = points.signal - smoother.fitted(points.signal)
-            trial = shares + reach * steps.coefficients(residual)
-            cost, _ = _cost(points, trial, basis)
-            better = (cost < least) & (trial.sum(axis=1) > 0.5)
-            gain = float(np.max(1 - cost / (least + TINY), where=better, initial=0.0))
-            shares, reach = np.where(better[:, None], trial, shares), np.where(better[:, None], 1.0, reach / 3)
-            least, smoother = _cost(points, shares, basis)
-            if gain < 0.02 and not np.any((reach < 1) & (reach > 0.05)):
+            rise = (basis(ends[1] ** (1 / power)) - basis(ends[0] ** (1 / power))) @ smoother.coefficients(
+                points.signal
+            )[..., None]
+            slope = rise[..., 0] / (ends[1] - ends[0]) / shares.sum(axis=1)[:, None]
+            design = slope[..., None] * (points.drive.T - heat[..., None]) * others[:, None]
+            weight = points.weight / np.maximum(dispersion, points.least_dispersion / 2)[:, None]
+            step, leverage = _pooled_step(
+                design - smoother.fitted(design), weight, points.signal - smoother.fitted(points.signal), shares
+            )
+            before = dispersion
+            for _ in range(3):  # a channel that a whole step harms takes a part of it
+                harmed = (tried(shares + step, basis)[0] > 1.3 * before) | ((shares + step).sum(axis=1) < 0.5)
+                if not harmed.any():
+                    break
+                step[harmed] /= 4
+            shares = shares + step
+            dispersion, heated, smoother = tried(shares, basis)
+            if np.max(1 - dispersion / before) < 0.1:
                 break
-    return shares, steps.leverage
+        if np.mean(dispersion[live]) < points.least_dispersion * 1.5:
+            break
+    return shares, leverage
 
 
-def _cost(points: Points, shares: FloatArray, basis: Basis) -> tuple[FloatArray, Smoother]:
-    """Each channel's χ² by generalized cross-validation."""
-    smoother = basis.smoother(_heated(points, shares))
-    free = 1 - smoother.leverage.sum(axis=1) / np.maximum(points.counts, 1)
-    return points.misfit(smoother.fitted(points.signal)) / np.maximum(free, 0.05) ** 2, smoother
+def _pooled_step(
+    design: FloatArray, weight: FloatArray, residual: FloatArray, shares: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The step to the most probable shares, and their leverage. The weights are inverse variances."""
+    steps, others = Smoother(design, weight), 1 - np.eye(len(shares))
+    pull = np.einsum("cpj,cp->cj", design, weight * residual)
+    mean, spread = usual_shares(steps.normal, pull, shares)
+    steps.penalty = (1 / spread**2)[:, None] * np.eye(len(shares))
+    step = (steps.covariance @ (pull + (mean - shares) * others / spread**2)[..., None])[..., 0]
+    return step * others, steps.leverage
 
 
-def best_formula(formula: Formula, points: Points, starts: list[tuple[FloatArray, FloatArray | None]]) -> FormulaFit:
-    """A few steps from each start (parameters, shares), and then on from each channel's best."""
+def best_formula(formula: Formula, points: Points, starts: list[Start]) -> FormulaFit:
+    """A few steps from each start, and then on from each channel's best."""
     fits = [fit_formula(formula, points, *start, steps=_FIRST_STEPS) for start in starts]
     best, channels = np.argmin([fit.misfit for fit in fits], axis=0), np.arange(len(points))
     shares = None if starts[0][1] is None else np.array([fit.shares for fit in fits])[best, channels]
@@ -92,51 +104,42 @@ def best_formula(formula: Formula, points: Points, starts: list[tuple[FloatArray
 def best_resonances(points: Points, shares: FloatArray | None) -> FormulaFit:
     """With `shares`, the crosstalk is fitted too. Rings that do not fit at first start again from their neighbours'."""
 
-    def starts(first: FloatArray | None) -> list[tuple[FloatArray, FloatArray | None]]:
+    def starts(first: FloatArray | None) -> list[Start]:
         heat = points.drive if first is None else first @ points.drive
         return [(parameters, first) for parameters in resonance_starts(heat, points)]
 
     if shares is None:
         return best_formula(resonance, points, starts(None))
-    firsts = [shares, *first_shares(len(points))[1::2]]
+    firsts = [shares, *_first_shares(len(points))[2::4]]
     fit = best_formula(resonance, points, [start for first in firsts for start in starts(first)])
-    rng, distance = np.random.default_rng(0), _distances(len(points))
+    rng, distance = np.random.default_rng(0), distances(len(points))
     for _ in range(_RESTARTS):
         misfit = fit.misfit / np.maximum(points.counts, 1)
         good = misfit < _STUCK * max(np.quantile(misfit, 0.25), points.least_dispersion)
         if good.all():
             break
-        usual = _by_distance(fit.shares, good, np.median)
-        firsts = [
-            np.where(distance, usual * rng.uniform(1 - spread, 1 + spread, usual.shape), 1.0) for spread in _SPREADS
-        ]
+        alike = [fit.shares[good][distance[good] == apart] for apart in range(len(points))]
+        usual = np.array([np.median(each) if each.size else 0.0 for each in alike])[distance]
+        firsts = [np.where(distance, usual * rng.uniform(1 - each, 1 + each, usual.shape), 1.0) for each in _SPREADS]
         again = [start for first in firsts for start in starts(first)[::2]]
+        # The typical ring, at the centre that each start found.
         typical = np.median(fit.parameters[good], axis=0) * [1, 1, 0, 1, 1]
         again += [(typical + start * [0, 0, 1, 0, 0], first) for start, first in again]
         fit = best_formula(resonance, points, [(fit.parameters, fit.shares), *again])
-    return _with_usual_shares(fit, points) if good.all() and len(points) > _LEAST_ALIKE else fit
+    return pooled(resonance, fit, points)
 
 
-def _with_usual_shares(fit: FormulaFit, points: Points) -> FormulaFit:
-    """Few patterns fall on the flank of a narrow ring. So pairs that are equally far apart share what they know.
-
-    The prior is as wide as such pairs are seen to differ (empirical Bayes).
-    """
-    rows = np.ones(len(points), bool)
-    for _ in range(2):
-        doubt = np.einsum("cjj->cj", fit.linearized.covariance)[:, -len(points) :] * points.least_dispersion
-        usual = _by_distance(fit.shares, rows, np.mean)
-        spread = np.sqrt(_by_distance((fit.shares - usual) ** 2 + doubt / 4, rows, np.mean))
-        fit = fit_formula(resonance, points, fit.parameters, fit.shares, usual=(usual, spread + TINY))
-    return fit
-
-
-def _distances(channels: int) -> IntArray:
-    return np.abs(np.arange(channels) - np.arange(channels)[:, None])
-
-
-def _by_distance(values: FloatArray, rows: BoolArray, summary: Callable[[FloatArray], float]) -> FloatArray:
-    """For each pair (to, from), a summary of the pairs in `rows` that are as far apart. The farthest are one group."""
-    groups = np.minimum(_distances(len(values)), max(len(values) - _LEAST_ALIKE + 1, 1))
-    members = [values[rows][groups[rows] == group] for group in range(groups.max() + 1)]
-    return np.asarray(np.array([summary(each) if each.size else 0.0 for each in members])[groups])
+def pooled(formula: Formula, fit: FormulaFit, points: Points) -> FormulaFit:
+    """With a prior on the shares from all pairs: few patterns fall on the flank of a narrow ring."""
+    if len(points) < _LEAST_POOLED:
+        return fit
+    count, counts = fit.parameters.shape[1], np.maximum(points.counts, 1)
+    dispersion = np.maximum(
+        fit.misfit / np.maximum(counts - fit.linearized.leverage.sum(axis=1), 1), points.least_dispersion
+    )
+    points = replace(points, weight=points.weight / dispersion[:, None])
+    design = fit.linearized.design[..., count:]
+    design = design - Smoother(fit.linearized.design[..., :count], points.weight).fitted(design)
+    pull = np.einsum("cpj,cp->cj", design, points.weight * np.nan_to_num(points.signal - fit.fitted))
+    mean, spread = usual_shares(Smoother(design, points.weight).normal, pull, fit.shares)
+    return fit_formula(formula, points, fit.parameters, fit.shares, usual=(mean, spread))

@@ -19,6 +19,7 @@ from hwnoise.core.recording import Recording
 
 PATTERN = -1
 """The role of a row that is no probe."""
+_LEAST_SET_AGAIN = 24
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,16 @@ class Observations:
     def distinct_is_random(self) -> BoolArray:
         return np.asarray(np.bincount(self.distinct, self.role == Role.RANDOM) > 0)
 
+    def _unsteadiness(self, merged: FloatArray, counts: FloatArray) -> FloatArray | float:
+        """The variance that each setting adds, as hysteresis and drift do. No curve could take it away."""
+        again = self.usable & (counts[self.distinct] > 1) & (self.role == Role.RANDOM)[:, None]
+        if again.sum() < _LEAST_SET_AGAIN:
+            return 0.0
+        size, times = np.ptp(merged, axis=0) ** 2, np.maximum(counts[self.distinct], 2)
+        squares = (self.signal - merged[self.distinct]) ** 2 * times / (times - 1)
+        seen, white = (float(np.sum(each, where=again)) for each in (squares, self.error))
+        return np.asarray(size * (seen - white) / (np.sum(again * size) + TINY)) if seen > 2 * white else 0.0
+
     def points(self, feeds: IntArray) -> Points:
         """Rows of one pattern are merged, so that none of them vouches for another."""
         from scipy.sparse import csr_array
@@ -68,7 +79,7 @@ class Observations:
         counts = merge @ self.usable.astype(np.float64)
         divisor = np.maximum(counts, 1.0)
         signal = merge @ (self.signal * self.usable) / divisor
-        error = merge @ (self.error * self.usable) / divisor**2
+        error = merge @ ((self.error + self._unsteadiness(signal, counts)) * self.usable) / divisor**2
         # No mean is trusted to better than 1e-5 of the range, and a dark one not far better than a bright one.
         error += 1e-2 * error.mean(axis=0) + (1e-5 * np.abs(signal).max()) ** 2
         arrays = (self.distinct_drive[:, feeds], signal, (counts > 0) / error, error)

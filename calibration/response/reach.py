@@ -20,10 +20,13 @@ def with_reach(model: NoiseModel, measured: FloatArray) -> NoiseModel:
     A channel whose two bounds are equal is dead.
     """
     curve, live = model.response, measured[1] > measured[0]
+    if model.drive_crosstalk is not None and not isinstance(curve, Table):
+        curve = Table(drive=[0.0, 1.0], signal=[0.0, 1.0])  # a line that can be given a branch
+        model = model.replace(response=curve)
     ends = np.clip(curve.branch(), *measured)
     if isinstance(curve, Table):
         if model.drive_crosstalk is not None:
-            ends = _heated_branch(curve, measured, model.drive_crosstalk)
+            ends = _heated_branch(curve, measured, model.drive_crosstalk, model.drive_power)
         elif (np.ptp(np.sign(np.diff(np.atleast_2d(curve.signal))), axis=1) > 1).any():
             ends = _branch(curve, measured)
         if np.abs(ends - np.clip(curve.replace(within=None).branch(), *measured))[:, live].any():
@@ -63,15 +66,15 @@ def _branch(curve: Table, allowed: FloatArray, trimmed: float = 0.0) -> FloatArr
     return np.sort(drives[[best_start[chosen], best_stop[chosen]], channels], axis=0)
 
 
-def _heated_branch(curve: Table, measured: FloatArray, shares: FloatArray) -> FloatArray:
+def _heated_branch(curve: Table, measured: FloatArray, shares: FloatArray, power: int) -> FloatArray:
     """Branches such that any heats on them need powers within 0..1 only: a heater cannot cool its neighbour."""
     inverse = np.linalg.inv(shares)
     own = np.diag(inverse)
     others = inverse - np.diag(own)
 
     def allowed(ends: FloatArray) -> FloatArray:
-        middle, reach = others @ ends.mean(axis=0), np.abs(others) @ np.ptp(ends, axis=0) / 2
-        low, high = np.clip([(reach - middle) / own, (1 - middle - reach) / own], *measured)
+        middle, reach = others @ (ends**power).mean(axis=0), np.abs(others) @ np.ptp(ends**power, axis=0) / 2
+        low, high = np.clip([(reach - middle) / own, (1 - middle - reach) / own], *measured**power) ** (1 / power)
         return np.array([np.minimum(low, (low + high) / 2), np.maximum(high, (low + high) / 2)])
 
     ends, found = _branch(curve, measured, _TRIMMED), []

@@ -7,7 +7,7 @@ import numpy as np
 
 from hwnoise.calibration.response.crosstalk import Leaks, find_crosstalk
 from hwnoise.calibration.response.functions import Formula, FormulaFit, UserFunction, resonance
-from hwnoise.calibration.response.heaters import best_formula, best_resonances, fit_shares, normalized
+from hwnoise.calibration.response.heaters import best_formula, best_resonances, fit_shares, normalized, pooled
 from hwnoise.calibration.response.rounding import likeliest_rounding
 from hwnoise.calibration.response.shapes import FITS, Basis, Curves, Family, choose_family, line
 from hwnoise.calibration.response.smoothers import TINY, Points, Smoother
@@ -19,6 +19,7 @@ _CLEARLY_BETTER = 0.85
 _SUPPLE = 0.2  # terms for each point: so free a curve is worth replacing by a formula
 _MOST_HEATERS, _MOST_RESONANCES = 64, 256
 _LEAST_SPARE_PATTERNS = 24
+_BENT = 0.15
 _USER_STARTS = 24
 
 
@@ -118,9 +119,9 @@ def find_path(path: Path, scope: Scope) -> Path:
     plain = path
     if scope.uneven and channels > 1:
         path = _with_leaks(path, scope)
-    heaters = scope.own_drives and 1 < channels <= min(_MOST_HEATERS, scope.random - _LEAST_SPARE_PATTERNS)
-    if searched and path.excess > FITS and not _is_straight(path):
-        if plain.family.basis.terms > 4 and scope.whole and channels <= _MOST_RESONANCES:
+    heaters = scope.own_drives and 1 < channels <= _MOST_HEATERS
+    if searched and path.excess > FITS:
+        if _has_peaks(plain) and scope.whole and channels <= _MOST_RESONANCES:
             path = _best(path, *(_as_resonances(plain, power, None) for power in (1, 2)))
         if heaters and path.excess > FITS and (heated := _with_heaters(plain)).beats(path):
             path = heated
@@ -138,8 +139,16 @@ def _best(first: Path, *others: Path) -> Path:
 
 
 def _is_straight(path: Path) -> bool:
-    """For a straight response, crosstalk before it is the same as crosstalk after it."""
+    """For a straight response, crosstalk on the drives themselves is the same as crosstalk after it."""
     return path.family.shape is line or (path.family.basis.terms <= 2 and path.excess < 100)
+
+
+def _has_peaks(path: Path) -> bool:
+    """Whether a straight line leaves much of many channels' signals: only then is a resonance worth trying."""
+    points = path.points.some(_MOST_HEATERS)
+    points = replace(points, weight=1.0 * (points.weight > 0))
+    mean = (points.weight * points.signal).sum(axis=1, keepdims=True) / points.counts[:, None]
+    return bool(np.mean(points.misfit(Basis(2).fit(points).fitted) > _BENT * points.misfit(mean)) > 0.25)
 
 
 def _with_rounding(path: Path) -> Path:
@@ -183,11 +192,11 @@ def _powers(path: Path, power: int) -> Points:
 
 def _with_heaters(plain: Path) -> Path:
     trials = []
-    for power in (2, 1):
-        shares, leverage = fit_shares(_powers(plain, power))
+    for power in (2,) if _is_straight(plain) else (2, 1):
+        shares, leverage = fit_shares(_powers(plain, power), power)
         mixed = replace(plain, mixing=MixDrives(power, normalized(shares)), mixing_leverage=leverage)
         trials.append(free := mixed.refitted().refitted())
-        if free.excess > FITS or free.curves.leverage.mean() > _SUPPLE:
+        if _has_peaks(plain) and (free.excess > FITS or free.curves.leverage.mean() > _SUPPLE):
             trials.append(_as_resonances(plain, power, shares))
         if min(trial.excess for trial in trials) < FITS:
             break
@@ -205,7 +214,7 @@ def _from_formula(path: Path, formula: Formula, power: int, fit: FormulaFit) -> 
 
     def at(heat: FloatArray) -> FloatArray:
         with np.errstate(all="ignore"):
-            own = heat * np.maximum(fit.shares.sum(axis=1, keepdims=True), 0.1) if mixing else heat**power
+            own = heat**power * (np.maximum(fit.shares.sum(axis=1, keepdims=True), 0.1) if mixing else 1.0)
             return np.asarray(np.nan_to_num(formula(own, fit.parameters) * live, posinf=0.0, neginf=0.0))
 
     curves = Curves(at, np.nan_to_num(fit.fitted) * live, fit.linearized.leverage)
@@ -223,5 +232,5 @@ def with_function(path: Path, function: UserFunction) -> Path:
     formula = function.formula(power)
     fit = best_formula(formula, heated, [(start, None) for start in function.starts(len(points), _USER_STARTS)])
     if shares is not None:
-        fit = best_formula(formula, points, [(fit.parameters, shares)])
+        fit = pooled(formula, best_formula(formula, points, [(fit.parameters, shares)]), points)
     return _from_formula(path, formula, power, fit)

@@ -66,7 +66,7 @@ class Basis:
         """A curve for each channel."""
         coefficients = np.empty((len(points), self.terms))
         fitted, leverage = np.empty_like(points.signal), np.empty_like(points.signal)
-        for block in cut(len(points), (points.signal.shape[1] + self.terms) * self.terms // 8):
+        for block in cut(len(points), 1 + (points.signal.shape[1] + self.terms) * self.terms // 8):
             smoother = self.smoother(part := points.of(block))
             coefficients[block], leverage[block] = smoother.coefficients(part.signal), smoother.leverage
             fitted[block] = (smoother.design @ coefficients[block, :, None])[..., 0]
@@ -218,7 +218,7 @@ def _common_shape(
 
     def shape(drive: FloatArray) -> FloatArray:
         found = np.empty(drive.shape)
-        for block in cut(len(drive), drive.shape[1] * basis.terms // 8):
+        for block in cut(len(drive), 1 + drive.shape[1] * basis.terms // 8):
             found[block] = basis(np.clip(drive[block], grid[0], grid[-1])) @ coefficients
         return found
 

@@ -150,7 +150,7 @@ def _refitted(noise: NoiseModel, points: Points) -> tuple[NoiseModel, FloatArray
 
     # Without crosstalk before it, nothing has shown yet whether a curve moves with the drive or with its square.
     fits: dict[Formula, FormulaFit] = {}
-    for power in (1, 2) if noise.drive_crosstalk is None else (1,):
+    for power in (1, 2) if noise.drive_crosstalk is None else (noise.drive_power,):
         formula = _shifted(curve, channels, power)
         starts = [(np.stack([gain, np.full(channels, 1 + shift)], axis=1), None) for shift in _FIRST_SHIFTS]
         fits[formula] = best_formula(formula, points, [*starts])

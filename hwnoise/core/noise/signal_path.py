@@ -43,8 +43,9 @@ class RoundDrive(Step):
 
     def __call__(self, values: FloatArray) -> FloatArray:
         codes = values * (self.levels - 1)
-        codes += 1e-6 if self.down else 0.5  # a level itself must not fall to the one below by rounding
-        return np.divide(np.floor(codes, out=codes), self.levels - 1, out=codes)
+        # A level itself must not fall to the one below by a float's rounding.
+        codes = np.floor(codes + 1e-6) if self.down else np.rint(codes, out=codes)
+        return np.divide(codes, self.levels - 1, out=codes)
 
     def undo(self, values: FloatArray) -> FloatArray:
         """The middle of the drives that give the nearest level."""
@@ -54,26 +55,27 @@ class RoundDrive(Step):
 
 @dataclass(frozen=True, eq=False)
 class MixDrives(Step):
-    """Crosstalk before the response, as between heaters: u_i = Σ_j `shares`_ij · drive_j ^ `power`."""
+    """Crosstalk before the response, as between heaters: u_i ^ `power` = Σ_j `shares`_ij · drive_j ^ `power`."""
 
     power: int
     shares: FloatArray
     mixes = True
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        return Crosstalk(self.shares)(values**self.power)
+        mixed = Crosstalk(self.shares)(values**self.power)
+        return mixed if self.power == 1 else np.sqrt(np.maximum(mixed, 0.0))
 
     def undo(self, values: FloatArray) -> FloatArray:
-        return np.asarray(np.clip(Crosstalk(self.shares).undo(values), 0.0, 1.0) ** (1 / self.power))
+        return np.asarray(np.clip(Crosstalk(self.shares).undo(values**self.power), 0.0, 1.0) ** (1 / self.power))
 
     def own_slope(self, inputs: FloatArray) -> FloatArray:
         """Of each output with respect to its own input."""
         own = np.diag(self.shares) if self.shares.ndim else 1.0
-        return np.asarray(own * self.power * inputs ** (self.power - 1))
+        return np.asarray(own * (inputs / np.maximum(self(inputs), 1e-9)) ** (self.power - 1))
 
     def pull(self, inputs: FloatArray, weights: FloatArray) -> FloatArray:
-        slope = self.power * inputs ** (self.power - 1)
-        return np.asarray(slope[..., None] * Crosstalk(self.shares).pull(inputs, weights))
+        before, after = (np.maximum(each, 1e-9)[..., None] ** (self.power - 1) for each in (inputs, self(inputs)))
+        return np.asarray(before * Crosstalk(self.shares).pull(inputs, weights / after))
 
 
 @dataclass(frozen=True, eq=False)
