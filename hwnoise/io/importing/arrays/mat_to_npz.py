@@ -4,6 +4,7 @@ It runs as a program of its own, because one damaged byte can crash scipy's read
 It imports nothing of hwnoise, so that it starts quickly.
 """
 
+import ctypes
 import math
 import sys
 import warnings
@@ -49,6 +50,8 @@ def main(source: str, target: str, max_bytes: str) -> None:
 
 
 if __name__ == "__main__":
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(2)  # no dialog waits for a click after a crash
     try:
         main(*sys.argv[1:])
     except Exception as error:  # scipy has many kinds for a damaged file

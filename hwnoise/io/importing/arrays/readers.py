@@ -40,9 +40,12 @@ def mat_variables(path: Path) -> list[Variable]:
     with tempfile.TemporaryDirectory(prefix="hwnoise-") as folder:
         script, copy = Path(__file__).with_name("mat_to_npz.py"), Path(folder, "arrays.npz")
         command = [sys.executable, "-P", str(script), str(path), str(copy), str(MAX_BYTES)]
-        ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        if ended.returncode:
-            said = ended.stderr.decode(errors="replace").strip()[-300:] if ended.returncode == 1 else ""
+        # Not a pipe, which a crash reporter could inherit and keep open.
+        with Path(folder, "messages").open("w+", errors="replace") as messages:
+            status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=messages, stderr=messages)
+            messages.seek(0)
+            said = messages.read().strip()[-300:] if status == 1 else ""
+        if status:
             raise InputError(said or "it is damaged: save it again from MATLAB")
         with np.load(copy, allow_pickle=False) as arrays:
             return [Variable.holding(name.removeprefix("mat/"), arrays[name]) for name in arrays]
