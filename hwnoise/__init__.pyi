@@ -97,6 +97,7 @@ from .networks import load_reservoir as load_reservoir
 from .networks import noise_budget as noise_budget
 from .networks import noise_tolerance as noise_tolerance
 from .networks import place as place
+from .networks import plan_run as plan_run
 from .networks import predict as predict
 from .networks import random_conv2d as random_conv2d
 from .networks import random_dense as random_dense

@@ -12,7 +12,7 @@ from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Z_95, Estimate
 from hwnoise.core.evidence import Evidence, RunSpread, TimeSplit, Timing
-from hwnoise.core.held_out import HeldOut
+from hwnoise.core.held_out import HeldOut, Verification
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.core.noise.model import TERMS, NoiseModel
 from hwnoise.core.products.model import ProductEvidence, ProductModel
@@ -20,6 +20,7 @@ from hwnoise.core.provenance import Provenance
 from hwnoise.core.settings import Floats, Settings
 
 if TYPE_CHECKING:
+    from hwnoise.core.device import Device
     from hwnoise.emulator import Emulator
 
 
@@ -127,6 +128,52 @@ class Calibration(Settings):
             raise InputError(f"{method} needs a calibration of hn.Products: for a device, use cal.emulator() or hn.run")
         return self.products
 
+    def verify(self, device: "Device", *, rng: Seed = None) -> Verification:
+        """Set 16 random patterns within the span, and say whether the error is still what this calibration says.
+
+        Parameters
+        ----------
+        device
+            The device that was calibrated.
+        rng
+            A seed or a numpy Generator.
+
+        Examples
+        --------
+        >>> import hwnoise as hn
+        >>> device = hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=1e-5), rng=0)
+        >>> hn.calibrate(hn.acquire(device)).verify(device, rng=0).holds
+        True
+        """
+        from hwnoise.calibration.upkeep.verifying import verify
+
+        return verify(self, device, rng=rng)
+
+    def refresh(self, device: "Device", *, rng: Seed = None) -> "Calibration":
+        """A copy with each channel's dark level, gain and curve position fitted again, from about 340 readings.
+
+        The noise terms and the crosstalk stay.
+
+        Parameters
+        ----------
+        device
+            The device that was calibrated.
+        rng
+            A seed or a numpy Generator.
+
+        Examples
+        --------
+        >>> import hwnoise as hn
+        >>> noise = hn.NoiseModel(additive_uncorrelated=1e-5)
+        >>> cal = hn.calibrate(hn.acquire(hn.Emulator(4, noise, rng=0)))
+        >>> aged = hn.Emulator(4, noise.replace(gain=0.9), rng=1)
+        >>> cal.verify(aged, rng=0).holds, cal.refresh(aged, rng=0).verify(aged, rng=0).holds
+        (False, True)
+        """
+        from hwnoise.calibration.upkeep.refreshing import refresh
+
+        return refresh(self, device, rng=rng)
+
     def emulator(self, *, rng: Seed = None) -> "Emulator":
         """The device's twin."""
         from hwnoise.emulator import Emulator
@@ -146,6 +193,9 @@ class Calibration(Settings):
         network: Any = None,
         inputs: Any = None,
         labels: ArrayLike | None = None,
+        analog: Any = None,
+        metric: Any = None,
+        ranges: str | None = None,
         export: str | os.PathLike[str] | None = None,
     ) -> None:
         """Write one HTML page that loads nothing else.
@@ -156,6 +206,8 @@ class Calibration(Settings):
             The page to write.
         network, inputs, labels
             A network and its test data. The report then shows what the noise does to it.
+        analog, metric, ranges
+            As for `predict`.
         export
             A folder that gets the figures as SVG and PDF, and the tables as CSV.
 
@@ -166,7 +218,8 @@ class Calibration(Settings):
         """
         from hwnoise.report.calibration import write_report
 
-        write_report(self, path, network=network, inputs=inputs, labels=labels, export=export)
+        options = {"analog": analog, "metric": metric, "ranges": ranges, "export": export}
+        write_report(self, path, network=network, inputs=inputs, labels=labels, **options)
 
     def _repr_html_(self) -> str:
         from hwnoise.report.calibration import summary_html

@@ -22,9 +22,13 @@ _CAUSES = {
 }
 
 
-def variance_by_term(noise: NoiseModel, signals: FloatArray) -> dict[str, FloatArray]:
-    """For signals (level, channel). Each is the mean over the channels."""
-    return {term.name: term.variance(signals).mean(axis=1) for term in noise.terms}
+def variance_by_term(noise: NoiseModel, signals: FloatArray, *, held: bool = True) -> dict[str, FloatArray]:
+    """The mean over the channels, for signals (level, channel). Without `held`, only what changes between repeats."""
+    return {
+        term.name: np.array([term.variance(row).mean() for row in signals])
+        for term in noise.terms
+        if held or not term.held
+    }
 
 
 def overview(cal: Calibration) -> list[Figures | PageTable | str]:

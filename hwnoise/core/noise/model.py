@@ -112,7 +112,8 @@ class NoiseModel(Settings):
     """How many even levels from 0 to 1 a drive can take: 256 for 8 bits. None: any value."""
     drive_rounding: Literal["nearest", "down"] = "nearest"
     drive_crosstalk: Floats | None = None
-    """Crosstalk before the response, as between heaters. It acts on drive ^ `drive_power`, and is like `crosstalk`."""
+    """Crosstalk K before the response, as between heaters, given like `crosstalk`. With p = `drive_power`, the
+    response acts on the effective drive (K · drive ^ p) ^ (1 / p)."""
     drive_power: Literal[1, 2] = 1
     response: Response = Field(default_factory=Linear)
     gain: Floats | None = None

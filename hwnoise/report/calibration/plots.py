@@ -8,15 +8,23 @@ from hwnoise.core.calibration import Calibration
 from hwnoise.core.estimate import Z_95
 from hwnoise.core.evidence import is_swept_by_ratio
 from hwnoise.core.noise.response import Table
+from hwnoise.report.overview import variance_by_term
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 GREY = "#777777"
+_VISIBLE_SHARE, _MOST_PARTS = 0.02, 7  # a fainter part would lie on the axis
 
 
 def _label(cal: Calibration, name: str, power: str = "") -> str:
     return f"{name} ({cal.provenance.units}{power})" if cal.provenance.units else name
+
+
+def channel_name(cal: Calibration, channel: int, prefix: str = "") -> str:
+    names = cal.provenance.channel_names
+    # matplotlib leaves a label that starts with an underscore out of its legend.
+    return (names[channel][:16].lstrip("_") or str(channel)) if names else f"{prefix}{channel}"
 
 
 def variance(cal: Calibration, ax: "Axes") -> "Axes":
@@ -24,21 +32,15 @@ def variance(cal: Calibration, ax: "Axes") -> "Axes":
     assert curve is not None
     ax.plot(curve.signal, curve.measured, "o", markersize=4, label="measured")
     by_ratio, lit = is_swept_by_ratio(curve.signal), curve.signal[curve.signal > 0]
-    x = np.geomspace(lit.min(), lit.max(), 50) if by_ratio else np.linspace(0, curve.signal.max(), 50)
-    parts = {
-        name: (estimate, estimate.value * shape)
-        for name, shape in (("additive", 2 + 0 * x), ("shot", x), ("multiplicative", 2 * x**2))
-        if (estimate := cal.estimates.get(name))
-    }
-    if curve.fitted is not None:
-        # Between few levels the fit bends as its parts do: chords would pass for a misfit.
-        bend = sum((part for _, part in parts.values()), 0 * x)
-        fine = np.union1d(curve.signal, x[x > curve.signal.min()])
-        rest = curve.fitted - np.interp(curve.signal, x, bend)
-        ax.plot(fine, np.interp(fine, x, bend) + np.interp(fine, curve.signal, rest), label="fit")
-    for name, (estimate, part) in parts.items():
-        if estimate.low > 0:
-            ax.plot(x, part, "--", linewidth=1, label=name)
+    x = np.geomspace(lit.min(), lit.max(), 24) if by_ratio else np.linspace(0, curve.signal.max(), 24)
+    signals = x[:, None] * np.copysign(np.ones(cal.noise.width or 1), sum(cal.noise.span or (1,)))
+    parts = {name: part for name, part in variance_by_term(cal.noise, signals, held=False).items() if part.any()}
+    total = sum(parts.values(), 0 * x)
+    if parts:
+        ax.plot(x, total, label="fit")
+    shown = [name for name in parts if (parts[name] > _VISIBLE_SHARE * total).any()]
+    for name in sorted(shown, key=lambda name: -parts[name].mean())[:_MOST_PARTS]:
+        ax.plot(x, parts[name], "--", linewidth=1, label=name.replace("_", " "))
     if saturated:
         ax.plot(saturated.signal, saturated.measured, "x", color=GREY, label="saturated, left out")
     ax.set(xlabel=_label(cal, "signal above dark"), ylabel=_label(cal, "variance", "²"))
@@ -104,19 +106,26 @@ def spectrum(cal: Calibration, ax: "Axes") -> "Axes":
 def response(cal: Calibration, ax: "Axes") -> "Axes":
     points, curve, gain = cal.evidence.response, cal.noise.response, cal.noise.gain
     assert points is not None
-    drive = np.linspace(points.drive.min(), points.drive.max(), 101)
+    drive = np.linspace(points.drive.min(), points.drive.max(), 400)
     for column, channel in enumerate(points.channels):
         (dots,) = ax.plot(
-            points.drive[:, column], points.signal[:, column], "o", markersize=3, label=f"channel {channel}"
+            points.drive[:, column],
+            points.signal[:, column],
+            "o",
+            markersize=3,
+            label=channel_name(cal, channel, "channel "),
         )
         own = (
-            curve.replace(signal=curve.signal[channel])
+            Table(drive=curve.drive, signal=curve.signal[channel])
             if isinstance(curve, Table) and curve.signal.ndim == 2
             else curve
         )
         scale = 1.0 if gain is None else gain[channel] if gain.ndim else gain
         ax.plot(drive, own(drive) * scale, color=dots.get_color(), linewidth=1)
-    ax.set(xlabel="drive", ylabel=_label(cal, "signal above dark"))
+    ax.set(
+        xlabel="drive" if cal.noise.drive_crosstalk is None else "drive, with its neighbours' heat",
+        ylabel=_label(cal, "signal above dark"),
+    )
     ax.ticklabel_format(scilimits=(-2, 4))
     ax.legend()
     return ax

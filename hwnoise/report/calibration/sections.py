@@ -139,14 +139,18 @@ def _structure(cal: Calibration) -> Section:
         caption = "The eigenvalues of that matrix. Each one far above the rest is a shared source."
         items.append(Plot(caption, partial(structure_plots.eigenvalues, cal)))
     if profiles := structure_plots.profiles_of(noise):
-        items.append(Plot("Each channel's own noise, over the mean of all.", partial(structure_plots.profiles, noise)))
+        items.append(Plot("Each channel's own noise, over the mean of all.", partial(structure_plots.profiles, cal)))
+    if noise.additive_loadings is not None or noise.multiplicative_loadings is not None:
+        items.append(
+            Plot("How strongly the shared noise reaches each channel.", partial(structure_plots.loadings, cal))
+        )
     for kind, caption, draw in (
         (Mode, "How strongly each shared mode reaches each channel.", structure_plots.modes),
         (Groups, "The groups of channels that share a source.", structure_plots.groups),
         (Neighbours, "The correlation of the noise that neighbours share.", structure_plots.neighbours),
     ):
         if any(isinstance(part, kind) for part in noise.structure):
-            items.append(Plot(caption, partial(draw, noise)))
+            items.append(Plot(caption, partial(draw, cal)))
     names = cal.provenance.channel_names
     if names and len(names) <= _MOST_NAMED_CHANNELS:
         rows = [
@@ -166,6 +170,9 @@ def _time(cal: Calibration) -> Section:
         advice = f"Averaging helps up to {best}, the longest that was tested."
     else:
         advice = f"The best averaging time is {best}. Beyond it, drift outweighs the gain."
+    if timing.holds_readings:
+        held = f"{timing.holds_readings:,.0f} readings" + (f" ({timing.holds_s:.3g} s)" if timing.holds_s else "")
+        advice += f" The estimates hold over {held}: slower drift could not be seen."
     return Section(
         "Time",
         [
@@ -188,11 +195,14 @@ def _response(cal: Calibration) -> Section:
             items.append(f"Every channel can reach signals from {ends} above dark.")
         items.append(Plot("Measured signals, and the fitted response.", partial(plots.response, cal)))
     if noise.feeds is not None and noise.feeds.any():
-        items.append(Plot("The drive that feeds each channel.", partial(structure_plots.feeds, noise)))
+        items.append(Plot("The drive that feeds each channel.", partial(structure_plots.feeds, cal)))
     if noise.crosstalk is not None:
         items.append(
-            Plot("The share of one channel's signal that another reads.", partial(structure_plots.crosstalk, noise))
+            Plot("The share of one channel's signal that another reads.", partial(structure_plots.crosstalk, cal))
         )
+    if noise.drive_crosstalk is not None:
+        caption = "The share of one channel's drive, or of its heat, that reaches another."
+        items.append(Plot(caption, partial(structure_plots.heat_crosstalk, cal)))
     if cal.evidence.settling is not None:
         items.append(Plot("Settling after a new pattern.", partial(plots.settling, cal)))
     return Section("Response", [*items, *parameter_tables(cal)])

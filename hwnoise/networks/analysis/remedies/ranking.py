@@ -18,6 +18,7 @@ from hwnoise.networks.layers.base import MAX_SHOTS
 from hwnoise.networks.modules import for_modules, is_module
 from hwnoise.networks.network import Network
 from hwnoise.networks.outputs import checked_error, checked_labels
+from hwnoise.networks.products.scenario import takes_products
 from hwnoise.networks.scenario import Scenario, scenario_of
 from hwnoise.networks.sites.selection import Noise, Picks
 from hwnoise.networks.training.trainer import DivergedError
@@ -107,13 +108,34 @@ def rank_remedies(
 
     Remedies are fitted on one half of `x` and judged on the other. One is recommended only if it lowers the error
     beyond doubt and does not lower the accuracy; where the noise's split is unknown, under each of its extremes.
+
+    Parameters
+    ----------
+    net, x, noise, labels, analog, standard_error, metric, ranges
+        As for `noise_budget`.
+    max_cost
+        The most readings that a remedy may take, over those without it.
+
+    Examples
+    --------
+    >>> import numpy as np, hwnoise as hn
+    >>> weights, x = np.random.default_rng(0).normal(size=(2, 16, 16))
+    >>> net = hn.Network([hn.Dense(weights), hn.Tanh(), hn.Analog(), hn.Dense(weights)])
+    >>> hn.rank_remedies(net, x, hn.NoiseModel(additive_correlated=1e-3)).best().gain > 2
+    True
     """
     if not 1 <= (most := float(finite_array(max_cost, "max_cost", []))) <= MAX_SHOTS:
         raise InputError(f"max_cost must be from 1, for no extra work, to {MAX_SHOTS:,}, not {max_cost}")
     if is_module(net):
         options = {"analog": analog, "standard_error": standard_error, "metric": metric, "ranges": ranges}
         return cast(Ranking, for_modules().rank_remedies(net, x, noise, labels, max_cost=max_cost, **options))
-    scenario = scenario_of(net, x, noise, analog)
+    if takes_products(noise, analog, metric):
+        from hwnoise.networks.analysis.product_remedies import rank_product_remedies
+
+        return rank_product_remedies(
+            net, x, noise, labels, max_cost=most, analog=analog, standard_error=standard_error, ranges=ranges
+        )
+    scenario = scenario_of(net, x, noise, analog, ranges=ranges)
     if len(scenario.inputs) < LEAST_SAMPLES:
         raise InputError(f"remedies are fitted and judged on different samples, so x needs at least {LEAST_SAMPLES}")
     classes = None if labels is None else checked_labels(labels, len(scenario.inputs), scenario.sizes[-1])
