@@ -74,7 +74,7 @@ def find_regions(device: Device, *, repeats: int = 4, threshold: float = 0.1) ->
     ... )
     >>> camera = hn.FunctionDetector(lambda: np.r_[shown, 0][[[2, 2, 3], [0, 1, 1]]], grid=(2, 3))
     >>> with hn.Bench(modulator, camera) as bench:
-    ...     hn.drivers.find_regions(bench).tolist()
+    ...     hn.find_regions(bench).tolist()
     [[3, 3, 0], [1, 2, 2]]
     """
     repeats = whole_number(repeats, "repeats", 2)

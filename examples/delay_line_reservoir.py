@@ -7,7 +7,6 @@ instruments that have drivers, use `hn.open_device("waveform_bench.toml")` in pl
 import numpy as np
 
 import hwnoise as hn
-from hwnoise.drivers import WaveformBench, WaveformDetector, WaveformSource
 from hwnoise.networks import DeviceReservoir, mackey_glass
 
 NEURONS = 64
@@ -30,8 +29,8 @@ class Link:
 
 def main():
     link = Link()
-    generator = WaveformSource(link.play, limits=(0.3, 2.2), safe=0.3)
-    digitizer = WaveformDetector(link.capture, samples_per_slot=2, units="V")
+    generator = hn.WaveformSource(link.play, limits=(0.3, 2.2), safe=0.3)
+    digitizer = hn.WaveformDetector(link.capture, samples_per_slot=2, units="V")
 
     # In a delay line each neuron hears its neighbour of one round trip before, and the input through a fixed mask.
     # The computer closes that loop.
@@ -43,7 +42,7 @@ def main():
     series = mackey_glass(905)
     inputs, targets = series[:-5], series[5:]
 
-    with WaveformBench(generator, digitizer, slots=NEURONS) as bench:
+    with hn.WaveformBench(generator, digitizer, slots=NEURONS) as bench:
         print("found on opening:", bench.snapshot().instruments[-1].measured)
         calibration = hn.calibrate(hn.acquire(bench, repeats=50))
         on_bench = DeviceReservoir(reservoir, bench, calibration).fit(inputs[:600], targets[:600])

@@ -129,6 +129,8 @@ class WaveformBench(Bench):
         )
         super().__init__(sources, self._recorder, plan=plan, virtual=virtual, links=links)
         self._channel = self._new_channel()
+        self.patterns_at_once = self._timing.rows
+        """So many patterns share a waveform, and take no longer than one."""
 
     def _new_channel(self) -> SlotChannel:
         return SlotChannel(self.layout.player, self._recorder, self._timing.payload_slots, self._timing.slot_s)

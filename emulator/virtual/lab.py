@@ -59,7 +59,8 @@ class VirtualLab:
 
     def __enter__(self) -> Self:
         if self._probe:  # compiles the kernels now, or the first reading would time out
-            self._probe.measure(np.zeros((1, self._probe.drives)))
+            for patterns in (1, 2):
+                self._probe.measure(np.zeros((patterns, self._probe.drives)))
         self._server.start()
         try:
             self._ports = {station: self._server.listen(station) for station in self._stations.values()}

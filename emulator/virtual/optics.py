@@ -65,6 +65,10 @@ class Optics:
         self.weights: list[tuple[Output, Span]] = []
         self.signed_weights = False
         self._given = noise
+        if tail_s:  # imported now, or the first capture could time out
+            from scipy.signal import lfilter
+
+            self._filter = lfilter
 
     def noise(self, unit: str) -> NoiseModel:
         """The model behind readings in this unit."""
@@ -90,8 +94,6 @@ class Optics:
 
     def in_time(self, noise: NoiseModel, times_s: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The drives at these times after the waveform's start, and what the photodiode's tail adds to the signal."""
-        from scipy.signal import lfilter
-
         output, (low, high, _) = self.drives[0]
         assert output.waveform is not None
         points, point_s = output.waveform
@@ -104,7 +106,7 @@ class Optics:
             return drive[index], np.zeros((1, 1))
         signal, kept = noise.signal(drive), math.exp(-point_s / self.tail_s)
         # A first-order low pass, solved exactly from its state at the start of each point, in the second period.
-        state = lfilter([0, 1 - kept], [1, -kept], np.tile(signal, (2, 1)), axis=0)[len(points) :]
+        state = self._filter([0, 1 - kept], [1, -kept], np.tile(signal, (2, 1)), axis=0)[len(points) :]
         return drive[index], (state - signal)[index] * np.exp(-since_s / self.tail_s)[:, None]
 
     def drive(self) -> FloatArray | None:
