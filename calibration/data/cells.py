@@ -194,8 +194,12 @@ class Cells:
 
 def shrunk(values: FloatArray, error_variance: FloatArray, known: BoolArray) -> FloatArray:
     """Each channel's value, moved to the common one as far as the spread between channels is only noise."""
-    common = values[known].mean()
-    spread = max(values[known].var() - error_variance[known].mean(), 0.0)
+    measured, errors = values[known], error_variance[known]
+    # Weighted by precision (DerSimonian and Laird), or one noisy channel would set the level of all the quiet ones.
+    weights = errors.min() / errors if errors.all() else np.ones(errors.size)
+    common, total = np.average(measured, weights=weights), weights.sum()
+    excess = weights @ ((measured - common) ** 2 - errors * (1 - weights / total))
+    spread = max(excess, 0.0) / max(total - weights @ weights / total, np.finfo(np.float64).tiny ** 0.25)
     trust = np.divide(spread, spread + error_variance, out=np.ones_like(error_variance), where=error_variance > 0)
     return np.asarray(common + known * trust * (values - common))
 
