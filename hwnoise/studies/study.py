@@ -14,7 +14,7 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.io.atomic import PathLike
 from hwnoise.io.mnist import Mnist, load_mnist, mnist_sample
 from hwnoise.networks.sites.selection import multiplies
-from hwnoise.report.page import Notice, Section, write_page
+from hwnoise.report.page import Notice, Plot, Section, write_page
 from hwnoise.studies import papers
 from hwnoise.studies.sweeps import Job, sweep
 
@@ -59,7 +59,17 @@ class Findings:
 
     def save(self, path: PathLike) -> None:
         """Write the report as one HTML page."""
-        write_page(path, self.title, self.sections)
+        write_page(path, self.title, _figures_first(self.sections))
+
+
+def _figures_first(sections: Sequence[Section]) -> list[Section]:
+    """The cautions, the sections that have plots, the others, and last the method, which a study gives first."""
+    method, *results = sections
+    cautions = [item for item in method.items if isinstance(item, Notice)]
+    results = [Section(each.title, sorted(each.items, key=lambda item: not isinstance(item, Plot))) for each in results]
+    results.sort(key=lambda each: not any(isinstance(item, Plot) for item in each.items))
+    rest = [item for item in method.items if not isinstance(item, Notice)]
+    return [Section("Read first", cautions), *results, Section(method.title, rest)]
 
 
 def run_study(

@@ -178,7 +178,7 @@ def _accuracy_table(strong: xr.Dataset) -> PageTable:
 def _statistics(nets: Networks) -> list[str | PageTable]:
     items: list[str | PageTable] = []
     for number, (name, paper) in enumerate(_PAPER_STATISTICS.items(), 1):
-        labels = [*range(10), "mean", f"mean in the paper's PageTable {number}"]
+        labels = [*range(10), "mean", f"mean in the paper's Table {number}"]
         values = [*weight_statistics(nets[name]).table(), paper]
         rows = [[label, *(f"{value:.4g}" for value in row)] for label, row in zip(labels, values, strict=True)]
         items.append(PageTable(f"The network “{name}”.", ["Output", "μ", "η", "(Nμ)²", "Nη"], rows))

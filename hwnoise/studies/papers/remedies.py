@@ -84,7 +84,7 @@ def study(setup: Setup) -> Findings:
         sections.append(Section(spoken(name).capitalize(), [case.description, _table(rows)]))
         numbers[name] = {key: dict(zip(_MEASURES, map(listed, row), strict=True)) for key, row in rows.items()}
     sections.append(
-        Section("Predicted beside measured", [Plot("Every remedy above.", functools.partial(_draw, found))])
+        Section("Predicted beside measured", [Plot("Every remedy in the tables.", functools.partial(_draw, found))])
     )
     if (noise := setup.calibration) is not None:
         job = _trained(digits, setup.seed), digits.test_images, noise, digits.test_labels
