@@ -96,7 +96,10 @@ def fit_cells(writes: Writes) -> Cells:
     low = -float(recording.signed_weights)
     middle = (np.abs(settings[seconds] - (1 + low) / 2) < _MIDDLE * (1 - low) / 2) & (settings[seconds] != 0) & ~stuck
     programming = mean_over_cells(between / scale**2, middle if middle.sum() > 4 else ~stuck)
-    return Cells(model, scale, ladder.scale_error, stuck, programming, settings[scored], misses(model, scale, scored))
+    # A nonlinear readout gives the two fits opposite fixed errors, which lower the misses. None is less than a rewrite.
+    missed = misses(model, scale, scored)
+    missed = missed + max(between.mean() / scale**2 - missed.mean(), 0.0)
+    return Cells(model, scale, ladder.scale_error, stuck, programming, settings[scored], missed)
 
 
 class _Ladder:

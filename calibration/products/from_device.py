@@ -50,7 +50,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
     read, snapshot = growth.sizes.get("read"), recording.snapshot
     estimates = held_out.errors() | {
         "programming_sd": shared.root_of(cells.programming),
-        "read_sd": _read_sd(*read, cells) if read else _unseen(growth),
+        "read_sd": _read_sd(read[0], read[1] / math.sqrt(noise.independent), cells) if read else _unseen(growth),
         **_readout_estimates(growth, recording),
     }
     if recording.channels > 1 and recording.simultaneous and (found := shared.output_correlation(noise.residuals)):
@@ -135,11 +135,17 @@ def _problems(
 ) -> Iterator[tuple[str, str]]:
     if left := writes.recording.unfinished_writes:
         yield "interrupted", f"The run stopped with {left} writes to go. The estimates are less sure. Resume it."
-    if (lost := 1 - writes.usable.mean()) > 0.01:
+    if (lost := 1 - (writes.usable | writes.spikes).mean()) > 0.01:
         yield (
             "saturation",
             f"{lost:.0%} of the vectors overloaded an output, or lack a reading. They took no part, so the errors are "
             "those of dimmer products. Lower the light or the gain if your inputs are as bright.",
+        )
+    if writes.spikes.any():
+        yield (
+            "outliers",
+            f"{writes.spikes.sum():,} vectors had a spike, and took no part in the fits of the weights. Spikes among the "
+            "repeats count as noise, so its estimates are rough. Look for interference.",
         )
     if cells.stuck.any():
         yield (

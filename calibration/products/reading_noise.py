@@ -39,6 +39,8 @@ class ReadingNoise:
     growth: Growth
     load: Load
     residuals: FloatArray
+    independent: float
+    """The residuals' degrees of freedom, as a share of their number."""
 
 
 def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
@@ -54,6 +56,7 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
     if (usable & resolved & clear).sum() >= _LEAST_BURSTS * len(usable) / 2:
         usable = usable & clear
     residuals: FloatArray
+    independent = 1.0
     if resolved.sum() >= _LEAST_BURSTS or not writes.step:
         from scipy.linalg import helmert
 
@@ -63,12 +66,15 @@ def fit_reading_noise(writes: Writes, modelled: FloatArray) -> ReadingNoise:
         load = load_of(inputs, modelled, signed=writes.recording.signed_weights)
         residuals, kept = contrasts.reshape(load.signal.shape), np.repeat(usable & resolved, writes.repeats - 1, axis=1)
     else:
-        residuals, load, kept = _fit_residuals(writes, modelled)
+        residuals, load, free = _fit_residuals(writes, modelled)
+        kept = free > 0.3
+        independent = float(free[kept].mean()) if kept.any() else 1.0
     if len(rows := np.flatnonzero(kept)) < 16:
         raise InputError("too few vectors were read without an overload to show the noise: lower the light or the gain")
     rows = rows[:: -(-len(rows) // max(_MOST_VALUES // readings.shape[3], 8 * readings.shape[3]))]
     load, residuals = _rows_of(load, rows), residuals[rows]
-    return ReadingNoise(fit_growth(residuals, load, residuals.T @ residuals / len(rows)), load, residuals)
+    growth = fit_growth(residuals, load, residuals.T @ residuals / len(rows))
+    return ReadingNoise(growth, load, residuals, independent)
 
 
 def _clear_of_floor(writes: Writes, inputs: FloatArray, deviations: FloatArray | float) -> BoolArray:
@@ -78,13 +84,13 @@ def _clear_of_floor(writes: Writes, inputs: FloatArray, deviations: FloatArray |
     return np.asarray((distances > 3 * deviations).all(axis=2))
 
 
-def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Load, BoolArray]:
-    """The residuals of a fit to the vectors of 0 and 1, what they grow with, and which of them count.
+def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Load, FloatArray]:
+    """The residuals of a fit to the vectors of 0 and 1, what they grow with, and 1 less their leverage.
 
     Only sums of several random weights fall evenly between the ADC's steps, so no others take part. A residual is a
     mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
     """
-    recording, residuals, loads, kept = writes.recording, [], [], []
+    recording, residuals, loads, free = writes.recording, [], [], []
     summed = (recording.roles <= Role.SECOND_HALF) & (recording.inputs.sum(axis=1) >= min(3, recording.drives // 2))
     for write in range(recording.levels, recording.writes)[:_MOST_WRITES]:
         rows = summed & writes.usable[write] & recording.inputs.any(axis=1)
@@ -94,10 +100,10 @@ def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Lo
         load = load_of(writes.curve(columns[:, 1:]), modelled[write, None], signed=recording.signed_weights)
         residuals.append(mix @ recording.readings[write, rows] / np.sqrt(size))
         loads.append(Load(load.signal, {name: mix**2 @ each / size for name, each in load.own.items()}, {}))
-        kept.append(size[:, 0] > 0.3)
+        free.append(size[:, 0])
     own = {name: np.concatenate([load.own[name] for load in loads]) for name in loads[0].own}
     whole = Load(np.concatenate([load.signal for load in loads]), own, {})
-    return np.concatenate(residuals), whole, np.concatenate(kept)
+    return np.concatenate(residuals), whole, np.concatenate(free)
 
 
 class HeldOutProducts:

@@ -14,6 +14,7 @@ from hwnoise.emulator.sampling.cells import steps_to_one
 
 _SURE = 5.0  # standard errors
 _MOST_DEGREE, _MOST_BITS = 7, 10
+_SPIKE, _MOST_SPIKES = 10.0, 0.05  # times the rms residual, and the share of the vectors
 _NEGLIGIBLE = 3e-4  # of a full input
 
 
@@ -44,8 +45,8 @@ class Writes:
         sample = sample[:: -(-sample.size // (1 << 21))]
         self.rails, self.step = rails_of(sample), _step_of(sample)
         at_zero = readings[:, ~recording.inputs.any(axis=1)]
-        if not np.isfinite(at_zero).any():
-            raise InputError("every reading at zero input is missing or overloaded: check the detector")
+        if (blind := ~np.isfinite(at_zero).any(axis=(0, 1))).any():
+            raise InputError(f"channel {blind.argmax()} reads only NaN or overloads at zero input: check its detector")
         self.rest = float(np.median(at_zero[np.isfinite(at_zero)]))
         reach = float(np.abs(sample[np.isfinite(sample)] - self.rest).max())
         # A rail at the dark level is the floor of a counter or an ADC. Without its readings, no dim ones would be left.
@@ -58,7 +59,12 @@ class Writes:
         """As (write, vector)."""
 
         self.row_weights = self._row_weights()
-        fits = np.array([[self._fit(write, role) for write in range(recording.writes)] for role in list(Role)[:2]])
+        fits = self._fits()
+        self.spikes = self._spikes(fits)
+        """As (write, vector)."""
+        if self.spikes.any():
+            self.usable &= ~self.spikes
+            fits = self._fits()
         self.intercepts, self.slopes = fits[:, :, 0], fits[:, :, 1:]
         """As (half, write, channel) and (half, write, drive, channel)."""
         _, bursts, usable = self.bursts()
@@ -86,6 +92,23 @@ class Writes:
             return np.ones(len(self.recording.inputs))
         expected = np.interp(self.recording.inputs.sum(axis=1), counts[order], variances[full][order])
         return np.asarray(1 / (expected + 0.02 * variances[full].max() + self.step**2 / 12))
+
+    def _fits(self) -> FloatArray:
+        return np.array([[self._fit(write, role) for write in range(self.recording.writes)] for role in list(Role)[:2]])
+
+    def _spikes(self, fits: FloatArray) -> BoolArray:
+        """The fits' vectors with a reading far beyond that vector's usual residual. One would spoil a whole column."""
+        recording, spikes = self.recording, np.zeros_like(self.usable)
+        for role, fit in enumerate(fits):
+            rows = recording.roles == role
+            left = recording.readings[:, rows] - fit[:, :1] - recording.inputs[rows] @ fit[:, 1:]
+            left = np.where(self.usable[:, rows, None], np.abs(left), 0.0)
+            # The step keeps a rare count or a rare change of the ADC's code from passing for a spike.
+            usual = np.sqrt((left**2).mean(axis=(0, 2))) + self.step + 1e-6 * np.abs(fit).max()
+            # Through the fit, a spike also raises other residuals of its channel. So only the largest counts.
+            sizes = left / (usual[:, None] + 1e-300)
+            spikes[:, rows] = ((sizes > _SPIKE) & (sizes == sizes.max(axis=1, keepdims=True))).any(axis=2)
+        return spikes if spikes.mean() < _MOST_SPIKES else np.zeros_like(spikes)
 
     def _fit(self, write: int, role: Role) -> FloatArray:
         """The intercept, and then a slope for each input."""

@@ -49,6 +49,22 @@ def test_a_crossbar_has_its_errors_found_and_not_undone(signed):
     assert np.std(cal.matrix.cell_gain[~device.stuck]) < 0.005
 
 
+def test_neither_spikes_nor_a_soft_limit_pass_for_programming_error():
+    class Spiky(Crossbar):
+        def read(self, x):
+            return super().read(x) + 60 * (self.rng.random((*x.shape[:2], self.channels)) < 2e-4)
+
+    class Soft(Crossbar):
+        def read(self, x):
+            return -200 * np.tanh(super().read(x) / 200)
+
+    for device, code in ((Spiky(), "outliers"), (Soft(), "products_misfit")):
+        cal = calibrated(device)
+        assert code in [problem.code for problem in cal.problems]
+        assert cal.estimates["programming_sd"].value == pytest.approx(0.03, rel=0.05)
+        assert np.mean(cal.matrix.programming_sd) == pytest.approx(0.03, rel=0.15)
+
+
 def test_overloaded_vectors_are_left_out():
     cal = calibrated(Crossbar(32, 16, full_scale=6))
     assert [problem.code for problem in cal.problems] == ["saturation"]
