@@ -133,6 +133,10 @@ AMBIGUOUS = {
     "spectrum without names": (lines(WAVELENGTHS, SPECTRA[0]), (1, 1, 24)),
     "falling wavenumbers": (lines(4000 - WAVELENGTHS, SPECTRA[0]), (1, 1, 24)),
     "spectra side by side": (table(wavelength=WAVELENGTHS, a=SPECTRA[0], b=SPECTRA[1]), (1, 2, 24)),
+    "spectra under each other": (lines(np.tile(WAVELENGTHS, 3), SPECTRA.ravel()), (1, 3, 24)),
+    "a channel in each row": (lines(["PD1", "PD2", "PD3"], *SPECTRA.T), (1, 24, 3)),
+    "a field in each row": (table(field=["x", "y"] * 20, a=A, b=B), (2, 20, 2)),
+    "a current beside a scope's channels": (table(**{"CH1 (V)": A, "CH2 (V)": B, "Laser (mA)": C}), (1, 40, 2)),
     "ramp": (table(voltage=TIMES, current=A), (1, 1, 40)),
     "stacked frames": (STACKED, (1, 4, 30)),
     "frames between empty lines": ("\n".join(lines(*frame.T) for frame in FRAMES), (1, 4, 30)),
@@ -193,6 +197,12 @@ def test_dropped_rows_keep_their_times(tmp_path, read):
         assert_allclose(np.diff(recording.times_s[1]), 0.5)
 
 
+def test_clocks_and_set_points_that_only_their_numbers_show(read):
+    assert read(table(timestamp=1_600_000_000_000 + 100 * np.arange(40), a=A)).interval_s == pytest.approx(0.1, 1e-4)
+    assert read(lines(np.tile([0, 0.1, 0.2, 0.3], 10), A)).readings.shape == (10, 4, 1)
+    assert read(table(v_set=TIMES, a=A)).readings.shape == (40, 1, 1)
+
+
 def sweep(**more):
     variables = {f"pd{n + 1}": (("laser_power", "rep"), SWEEP[..., n], {"units": "V"}) for n in range(2)}
     coordinates = {"laser_power": ("laser_power", LEVELS, {"units": "mW"}), "rep": np.arange(30.0)}
@@ -225,6 +235,10 @@ def test_choices_within_a_named_sweep():
     assert_array_equal(hn.read_recording(sweep(), dark_level=0).dark, SWEEP[0])
     assert hn.read_recording(xr.concat([sweep(), sweep()], pd.Index([1.5, 2.5], name="gate"))).patterns == 8
     assert hn.read_recording(sweep().isel(rep=0)).readings.shape == (4, 1, 2)
+    bare = sweep().drop_vars(["laser_power", "rep"]).rename(laser_power="u", rep="v")
+    with pytest.raises(hn.InputError, match="--axes pattern,repeat,channel"):
+        hn.read_recording(bare)
+    assert_array_equal(hn.read_recording(bare, axes="pattern,repeat,channel").readings, SWEEP)
     warm = sweep(temperature=(("laser_power", "rep"), SWEEP[..., 0], {"units": "K"}))
     with pytest.raises(hn.InputError, match="--channels pd1,pd2"):
         hn.read_recording(warm)

@@ -22,5 +22,5 @@ def drive_of(values: FloatArray, name: str, unit: str, options: ReadOptions, not
         return None
     if unit_base(unit) in ("V", "W", "A"):
         notes.append(f"{name} is the drive: 0 is {low:g} and 1 is {high:g} {linear_unit}. --drive sets another.")
-        return (linear - low) / (high - low)
+        return np.asarray((linear - low) / (high - low))
     return values if not unit and low == 0 and high <= 1 and (values % 1).any() else None

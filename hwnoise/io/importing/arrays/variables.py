@@ -39,7 +39,7 @@ def recording_from(variables: Sequence[Variable], options: ReadOptions) -> Recor
     )
     if swept and len(chosen) > 1:
         variables = [one for one in variables if one not in chosen]
-        axes = options.axes and (*options.axes, "channel")
+        axes = options.axes and (*options.axes, "channel")[: len(chosen[0].shape) + 1]
         chosen, options = [sweeps.stacked(chosen, options)], options.replace(channels=None, axes=axes)
     main, group = chosen[0], chosen[0].name.rpartition("/")[0]
     # Settings stand beside the readings, or further up.

@@ -53,7 +53,7 @@ def recording_of(table: RawTable, options: ReadOptions) -> Recording:
         timing = find_timing(times, stated.interval_s, roles.times[0].kind != "number", notes)
     levels = [(labels[column], codes[column]) for column in roles.levels]
     block_rows = 0 if levels or rows is not None or times is not None else loaded.block_rows or table.block_rows
-    if options.axes not in (None, ("repeat", "channel"), ("repeat",)) and not levels:
+    if options.axes not in (None, ("repeat", "channel"), ("repeat",)) and not levels and not roles.which:
         fields = patterns.by_axes(readings, block_rows or next(iter(timing.restarts), 0), options)
         names = names if options.axes[-1] == "channel" else []
         timing.interval_s = timing.interval_s if "repeat" in options.axes[-2:-1] else stated.interval_s

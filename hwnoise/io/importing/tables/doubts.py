@@ -10,6 +10,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.io.importing.file_names import is_dark
 from hwnoise.io.importing.metadata import listed
 from hwnoise.io.importing.options import ReadOptions
+from hwnoise.io.importing.tables.motion import period_of
 from hwnoise.io.importing.tables.settings import CHANNEL, MEASURED, family_of
 from hwnoise.io.importing.tables.table import Column, RawTable
 from hwnoise.io.importing.units import standard, unit_base
@@ -22,6 +23,22 @@ def refuse_axis(table: RawTable, axis: Column) -> None:
         f"spectrum, --level {name} if it was set, --time {name} if it is the time, or --axes repeat,channel to leave "
         "it out"
     )
+
+
+def refuse_labelled_rows(table: RawTable, texts: Sequence[Column]) -> None:
+    """Text that names each row, or goes round in a cycle, shows that the rows are not all readings of one thing."""
+    for column in texts:
+        labels, codes = np.unique(column.sample.astype(str), return_inverse=True)
+        if period_of(codes.astype(float)):
+            raise InputError(
+                f"each row is a field that {column} names ({listed(labels.tolist())}): give --level "
+                f"{table.spelled([column])} to read each field as a pattern, or --level none if the rows are alike"
+            )
+        if not column.number and 1 < len(labels) == len(codes) < len(table.columns) // 4:
+            raise InputError(
+                f"{column} names each of a few long rows: give --axes channel,repeat if each row is a channel, "
+                "--axes pattern,repeat if it is a level, or --axes repeat,channel if it is one reading"
+            )
 
 
 def refuse_strangers(table: RawTable, channels: Sequence[Column], strangers: Sequence[Column], why: str) -> None:
@@ -49,6 +66,7 @@ def refuse_unlike(table: RawTable, channels: Sequence[Column], options: ReadOpti
     if len(set(bases.values()) - {""}) > 1 and not table.profile.mixes_units:
         usual = Counter(bases[column.unit] for column in channels if column.unit).most_common(1)[0][0]
         others = [column for column in channels if bases[column.unit] not in (usual, "")]
+        others = [column for column in others if not CHANNEL.fullmatch(column.name)]
         refuse_strangers(table, channels, others, "having another unit")
     families = {column: family_of(column) for column in channels}
     family, size = Counter(families.values()).most_common(1)[0]

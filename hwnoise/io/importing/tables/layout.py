@@ -203,7 +203,8 @@ def _headings(over: Row, names: Row) -> Row:
         return []
     if kind_of(over[1]) is CellKind.NUMBER and not any(over[2:]):  # a setting
         return []
-    return list(accumulate(over, lambda left, cell: cell or left))
+    filled: Iterator[str] = accumulate(over, lambda left, cell: cell or left)
+    return list(filled)
 
 
 def _names_and_units(shape: _Shape, rows: Sequence[Row]) -> tuple[Row, Row]:

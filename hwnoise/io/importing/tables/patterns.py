@@ -1,6 +1,7 @@
 """Parts the readings of a table into patterns. Each function returns fields of a `Recording`."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def by_segment(readings: FloatArray, timing: RowTimes, notes: list[str]) -> dict
 def by_level(
     readings: FloatArray,
     timing: RowTimes,
-    levels: list[tuple[Labels, IntArray]],
+    levels: Sequence[tuple[Labels, IntArray]],
     options: ReadOptions,
     notes: list[str],
 ) -> dict[str, Any]:

@@ -51,12 +51,11 @@ PROFILES = (
         r"append mode|range digits",
         {"other": r"(range|disp) digits|math|start group|limit\d \w+|terminal|questionable|origin|sense|source limit"},
     ),
-    Profile("Rigol", r"start increment", {"index": "x"}, mixes_units=True),
+    Profile("Rigol", r"start increment", {"index": "x"}),
     Profile(
         "Oscilloscope",
         r"\bch(annel)? ?[1-8a-d]\b",
         {"other": r".* peak detect|ma?th ?\d?", "time": "x axis"},
-        mixes_units=True,
     ),
 )
 _SIGNATURES = [re.compile(p.signature.replace(" ?", r"\s?").replace(" ", r"[ \t,;|]+")) for p in PROFILES]

@@ -12,7 +12,7 @@ from hwnoise.io.importing.options import ReadOptions
 from hwnoise.io.importing.tables import doubts
 from hwnoise.io.importing.tables.cells import DARK_WORDS
 from hwnoise.io.importing.tables.motion import is_even, is_jitter, is_ramp, period_of, step_ends
-from hwnoise.io.importing.tables.settings import CHANNEL, is_steady, steady_among
+from hwnoise.io.importing.tables.settings import CHANNEL, is_followed, is_steady, steady_among
 from hwnoise.io.importing.tables.table import Column, RawTable
 from hwnoise.io.importing.units import is_unit, seconds_in
 
@@ -30,7 +30,9 @@ _LEVEL = re.compile(
 _LABEL = re.compile(r"run|label|setting|group|case|shutter|laser|light|led")
 _WHICH = re.compile(r"ch(an(nel)?)?( #| no| id| name| index)?|detector|sensor|pixel|variable")
 _SPECTRAL = re.compile(r"(wave ?(length|number)|lambda|λ|wl|raman shift|freq(uency)?|pixel)s?( .*)?|nm")
-_SURROUNDINGS = re.compile(r"(\w+ )?(temp(erature?)?|humidity|pressure|(lat|long|alt)itude|battery)( \D*)?")
+_SURROUNDINGS = re.compile(
+    r"(\w+ )?(temp(erature?)?|humidity|pressure|(lat|long|alt)itude|battery|v? ?supply|vbat)( \D*)?"
+)
 # Words that are as likely over a setting or a derived number as over a detector. Only the values can tell.
 _HOUSEKEEPING = re.compile(
     r"\b(status|flags?|range|alarm|valid|quality|comments?|notes?|remarks?|serial)\b"
@@ -83,7 +85,7 @@ def find_roles(table: RawTable, options: ReadOptions, notes: list[str]) -> Roles
     if not roles.channels:
         raise InputError(f"no column looks like a channel: choose from {listed(table.columns)} with --channels")
     steady = steady_among([*roles.channels, *found.get("channel", [])], taken)
-    if options.axes is None:
+    if options.axes in (None, ("channel", "repeat")):
         _settle_axes(table, roles, found, len(set(roles.channels) - set(steady)), options)
     if not options.channels:
         roles.channels = _without_sums(roles.channels)
@@ -126,12 +128,17 @@ def _settle_axes(
     table: RawTable, roles: Roles, found: dict[str, list[Column]], measured: int, options: ReadOptions
 ) -> None:
     """One column of readings against wavelengths is a spectrum. Any other axis needs the user's word."""
-    spectral = found.get("spectral", [])
+    spectral, others = found.get("spectral", []), found.get("axis", [])
+    if options.axes:
+        roles.which = roles.which or next(iter([*spectral, *others] * (measured == 1)), None)
+        return
     ticking = any(len(set(column.sample[:2].tolist())) > 1 for column in roles.times)
     if spectral and measured == 1 and not ticking and not roles.which:
         roles.which = spectral[-1]
-    elif (axes := [*spectral, *found.get("axis", [])]) and options.level is None and not options.channels:
+    elif (axes := [*spectral, *others]) and options.level is None and not options.channels:
         doubts.refuse_axis(table, axes[0])
+    elif options.level is None and not options.channels and not roles.which:
+        doubts.refuse_labelled_rows(table, [column for column in found.get("other", []) if column.kind == "text"])
 
 
 def _role(
@@ -151,6 +158,8 @@ def _role(
     labelling = _LABEL.fullmatch(name) or (_LEVEL.fullmatch(name) and not _INDEX.fullmatch(name))
     labelling = labelling or _WHICH.fullmatch(name)
     repeats = accompanied and labelling and 2 * len(set(values.tolist())) <= max(len(column.sample), 2)
+    if accompanied and labelling and "set" in name and column.kind == "number" and is_ramp(values):
+        return "level" if options.level is None else "other"
     if repeats and (column.kind == "text" or not is_jitter(values)):
         labels = column.kind == "text" and _LABEL.fullmatch(name) and "" not in values
         if labels or (_LEVEL.fullmatch(name) and (name != "dark" or len(set(values.tolist())) <= 2)):
@@ -217,13 +226,15 @@ def _role_of_numbers(
         return "channel"
     leads = all(other in found.get("index", []) for other in numeric[:4] if other.number < column.number)
     if leads and (orderly or (counts and steps.size > 2) or (period and (steps[: period - 1] > 0).all())):
-        return _role_of_first(column, values, counts and not found.get("index"), options)
+        return _role_of_first(column, values, numeric, counts and not found.get("index"), options)
     if not ramps:
         return "channel"
     return "other" if counts or (times and not name) else "axis"
 
 
-def _role_of_first(column: Column, values: FloatArray, counts: bool, options: ReadOptions) -> str:
+def _role_of_first(
+    column: Column, values: FloatArray, numeric: list[Column], counts: bool, options: ReadOptions
+) -> str:
     """For a first column that rises, and whose name does not say what it is."""
     if column.name not in ("", "x") or column.unit:
         if counts and not column.unit:
@@ -240,7 +251,8 @@ def _role_of_first(column: Column, values: FloatArray, counts: bool, options: Re
     if options.time is not None:
         return "channel"
     # The few values of an inner loop may be set points, unless they are as small as a digitizer's steps.
-    return "channel" if 0 < period_of(values) < 20 and (values[0] > 0 or step >= 0.01) else "time"
+    loops = 0 < period_of(column.sample) < 20 and (values[0] > 0 or step >= 0.01)
+    return "channel" if loops and is_followed(column, [one for one in numeric[:9] if one is not column]) else "time"
 
 
 def _date_and_clock(stamps: list[Column]) -> list[Column]:

@@ -66,7 +66,7 @@ def find_settings(
             found[index] = followed and options.level is None
         elif followed and len(set(values[rows[:, 0]])) > 2:
             found[index] = options.level is None
-        elif len(rows) > 1 and (followed or (named and not column.unit)) and options.level is None:
+        elif len(rows) > 1 and (followed or (named and not column.unit) or period_of(values)) and options.level is None:
             raise InputError(
                 f"{column} moves in steps: give --level {table.spelled([column])} if it was set, --level none if it is "
                 f"a channel, or --channels {table.spelled([columns[index] for index in noisy])} to leave it out"
@@ -74,6 +74,11 @@ def find_settings(
         elif len(rows) > 1 and named and options.level is None:
             table.notes.append(f"{column} moves in steps, and was taken as a channel; --level makes it the level.")
     return found
+
+
+def is_followed(column: Column, others: list[Column]) -> bool:
+    """Going by the first rows alone."""
+    return _follow(np.column_stack([other.sample for other in others])[_settled_rows(column.sample)])
 
 
 def _settled_rows(values: FloatArray) -> IntArray:

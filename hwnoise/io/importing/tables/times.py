@@ -13,6 +13,7 @@ from hwnoise.io.importing.units import seconds_in
 
 _STEPS_AT_ONCE = 1 << 17
 _SPREADSHEET_DAYS = (25_000, 75_000)  # the years 1968 to 2105
+_UNIX_SECONDS = (1e9, 4e9)  # the years 2001 to 2096
 
 
 @dataclass
@@ -32,6 +33,11 @@ def unit_seconds(column: Column, chosen: str | None, stated: str, notes: list[st
         if not (seconds := seconds_in(unit)):
             raise InputError(f"{unit!r}, for {column}, is no unit of time: give --time-unit (ns, us, ms, s, min, h, d)")
         return seconds
+    first = float(np.fmin.reduce(column.sample))
+    for prefix in ("m", "µ", "n"):
+        if (seconds := seconds_in(f"{prefix}s")) and _UNIX_SECONDS[0] < first * seconds < _UNIX_SECONDS[1]:
+            notes.append(f"The times in {column} were taken as {prefix}s since 1970; --time-unit sets another unit.")
+            return seconds
     if _counts_days(column):
         notes.append(f"The times in {column} were taken as a spreadsheet's days; --time-unit sets another unit.")
         return 86400.0
