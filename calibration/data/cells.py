@@ -86,6 +86,8 @@ class Cells:
     """As (to, from). It takes a drive's noise to other channels."""
     lit_jitter: float = 0.0
     """Added to `jitter` outside the dark."""
+    dark_jitter: float = 0.0
+    """And in it."""
     balanced: Balanced | None = None
     compression: Compression | None = None
     few_photons: bool = False
@@ -146,7 +148,8 @@ class Cells:
         # A variance v errs by (2 v² + κ₄) / n, and the likelihood takes that to be 2 (v + jitter)² / n.
         heavy = np.sqrt(typical**2 + (self.fourth_cumulant[0] + self.fourth_cumulant[1] * typical) / 2) - typical
         heavy *= heavy > _NOTABLE_TAILS * typical
-        return np.asarray(1e-8 * np.maximum(typical, least) + heavy + self.lit_jitter * ~self.is_dark)[:, None]
+        added = heavy + np.where(self.is_dark, self.dark_jitter, self.lit_jitter)
+        return np.asarray(1e-8 * np.maximum(typical, least) + added)[:, None]
 
     @property
     def kept_shots(self) -> int:

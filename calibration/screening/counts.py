@@ -1,11 +1,14 @@
 """Readings that are whole numbers of photons. Their step is the photon itself, and not a converter's rounding."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hwnoise.calibration.data.cells import Cells, Moments
 from hwnoise.core.arrays import FloatArray
 
 _FANO = (0.8, 1.25)  # variance over mean, in steps: 1 for Poisson counts, with room for dead time and afterpulses
+_UNSEEN = 3.0  # counts that can be expected, at 95%, where none was seen
 _LEAST_SURE = 100  # photons, from which that ratio is known well enough
 
 
@@ -35,3 +38,13 @@ def zero_of_counts(cells: Cells, moments: Moments, step: FloatArray) -> FloatArr
         if _FANO[0] < dimmer < _FANO[1] and whole > _FANO[0]:
             return floor
     return None
+
+
+def as_counts(cells: Cells, zero: FloatArray, step: FloatArray) -> Cells:
+    """With a jitter, since a cell without any count has no variance, and would claim to know that exactly."""
+    counted, photon = (cells.mean - zero) * cells.usable, float(np.median(step[cells.live]))
+    in_dark = float(counted[cells.is_dark].mean()) / photon if cells.is_dark.any() else 0.0
+    # Returns to the dark are judged by the first one, so its variance has the whole error of a Poisson count.
+    rate = max(in_dark, 0.0) + _UNSEEN / cells.repeats.max()
+    dark_jitter = photon**2 * float(np.sqrt(rate**2 + rate / 2) - rate)
+    return replace(cells, counted=counted, lit_jitter=photon**2 / cells.repeats.max(), dark_jitter=dark_jitter)

@@ -1,7 +1,7 @@
 """One look at the cells, which needs no model of their noise. It is repeated after each repair."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from hwnoise.calibration.data.cells import Cells, Moments, cells_of
 from hwnoise.calibration.data.dark_levels import DarkLevels
 from hwnoise.calibration.results.wording import percent
 from hwnoise.calibration.screening import copies, resolution, saturation
-from hwnoise.calibration.screening.counts import zero_of_counts
+from hwnoise.calibration.screening.counts import as_counts, zero_of_counts
 from hwnoise.calibration.screening.dark import unknown_dark
 from hwnoise.calibration.screening.patches import MOST_MISSING
 from hwnoise.core.arrays import BoolArray, FloatArray
@@ -49,9 +49,9 @@ def survey(
     step = before.step if before else resolution.adc_step(cells)
     dead = resolution.dead_channels(cells, moments.step_variance, step) & cells.live
     zero = zero_of_counts(cells.without(dead), moments, step)
-    if counts := zero is not None:
-        cells = cells_of(bursts, moments, dark_levels.of(bursts), few_photons=True)
-        cells = replace(cells, counted=(cells.mean - np.asarray(zero)) * cells.usable)
+    counts = zero is not None
+    if zero is not None:
+        cells = as_counts(cells_of(bursts, moments, dark_levels.of(bursts), few_photons=True), zero, step)
     cells = cells.without(dead | unknown_dark(cells))
     rails = saturation.find_rails(cells, moments, step, noisy_dark=noisy_dark, has_floor=not counts)
     saturated = overloaded
