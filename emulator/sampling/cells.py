@@ -140,7 +140,9 @@ def hold(model: MatrixModel, known: FloatArray, chip: int, programming: int, age
 
     cells = wanted * (1 + model.cell_gain_sd * draws(chip, _GAIN_STREAM)) if model.cell_gain_sd else wanted
     if model.programming_sd:
-        cells = cells + erring * at_weight(model.programming_sd, wanted) * draws(programming, _PROGRAMMING_STREAM)
+        errors = draws(programming, _PROGRAMMING_STREAM).astype(known.dtype, copy=False)
+        errors *= erring * at_weight(model.programming_sd, wanted)
+        cells = np.add(errors, cells, out=errors)
     cells, compensation = as_cells_allow(cells), 1.0
     if model.ageing is not None:
         aged = model.ageing.aged(cells, wanted, age_s, np.random.default_rng(programming))

@@ -1,7 +1,8 @@
 """The reading of a tile's sums: the noise of each product, the readout's own noise, and the ADC."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,6 +67,11 @@ def white_variance(output: NoiseModel | None) -> float | None:
     return 2 * output.additive_uncorrelated if plain else None
 
 
+@functools.lru_cache
+def _constants(converter: Converter, dtype: np.dtype[Any]) -> tuple[FloatArray, ...]:
+    return np.array(converter, dtype), np.empty((0, 0), dtype), np.empty((0, 0, 0), dtype)
+
+
 def read_sums(
     sums: FloatArray,
     variance: FloatArray,
@@ -80,10 +86,10 @@ def read_sums(
     """`add_readings` for sums (row, output) with a variance for each row, or (sample, output, position) with one for
     each (sample, position).
     """
-    shape, nothing = (1, *sums.shape)[-3:], np.empty((0, 0), out.dtype)
+    shape, (limits, nothing, none_each) = (1, *sums.shape)[-3:], _constants(converter, out.dtype)
     variances = (variance[None], nothing) if sums.ndim == 2 else (nothing, variance)
-    each = np.empty((0, 0, 0), out.dtype) if by_value is None else by_value.reshape(shape)
-    settings = np.array(converter, out.dtype), out.dtype.type(factor), afresh
+    each = none_each if by_value is None else by_value.reshape(shape)
+    settings = limits, out.dtype.type(factor), afresh
     return add_readings(sums.reshape(shape), *variances, each, draws.reshape(shape), *settings, out.reshape(shape))
 
 

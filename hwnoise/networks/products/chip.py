@@ -10,9 +10,10 @@ import numpy as np
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.blocks import cut
 from hwnoise.emulator.sampling.cells import hold
+from hwnoise.emulator.sampling.kernels import fill_normals
 from hwnoise.emulator.sampling.product_kernels import column_norms
 from hwnoise.emulator.sampling.readout import ProductNoise, Readout, read_sums, sums_of, white_variance
-from hwnoise.emulator.sampling.streams import Schedule, new_key, normals
+from hwnoise.emulator.sampling.streams import Schedule, new_key
 from hwnoise.networks.layers.base import Layer, Weighted
 from hwnoise.networks.layers.convolution import Conv2d
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 Multiplied = tuple[FloatArray, int]
 """The outputs, and how many inputs and sums were clipped."""
-_PATCH_VALUES = 1 << 17  # unfolded at once: they stay in the second-level cache
+_PATCH_VALUES = 1 << 18  # unfolded at once: they stay in the second-level cache
 
 
 def peaks_of(batch: FloatArray) -> FloatArray:
@@ -150,8 +151,9 @@ class Chip:
         if averages > 1 and math.isinf(product.converter.high):  # the mean of Gaussians is one
             variance, by_value, averages = variance / averages, None if by_value is None else by_value / averages, 1
         clipped, factor = 0, factor * self.held.compensation / averages
+        draws = np.empty(sums.size, np.float32)
         for reading in range(averages):
-            draws = normals(self._key, turn + (reading << 16), first, len(sums), sums[0].size)
+            fill_normals(self._key, turn + (reading << 16), first * (sums.size // len(sums)), draws)
             afresh = not (turn or reading)
             clipped += read_sums(
                 sums, variance, by_value, draws, product.converter, total, factor=factor, afresh=afresh

@@ -36,7 +36,7 @@ class Layout:
         self.offset = low if model.encoding == "offset" else np.zeros_like(low)
         size = high - low if model.encoding == "offset" else np.maximum(high, -low)
         self.scale = np.where(size > 0, size, 1.0).astype(weights.dtype)
-        unit = (weights - self.offset if model.encoding == "offset" else weights) / self.scale
+        unit = np.ascontiguousarray((weights - self.offset if model.encoding == "offset" else weights) / self.scale)
         if not model.has_cell_map:
             self.settings = self.known = rounded(model, self._split(unit))
             """`known` is what the cells hold without any random error."""

@@ -13,6 +13,7 @@ from hwnoise.emulator.sampling.streams import normals
 from hwnoise.networks.products.layout import Layout
 
 _CANDIDATES = 2.0 ** (np.arange(-72, 145) / 12)  # times the largest value seen
+_SUMS, _FEWEST_ROWS = 1 << 16, 32  # that the ADC's range is chosen from
 _GROUPS, _TAIL = 200, 16
 _LEAST_COST = 1e-12  # so that of ranges that all err next to nothing, the narrowest is chosen
 
@@ -88,7 +89,10 @@ def ranges_for(layout: Layout, rows: FloatArray) -> ProductRanges:
     full_scale, homodyne = _fixed_full_scale(model), model.detection == "homodyne"
     # All below is for a range of the largest input. `light` is one sum's mean.
     norms = np.stack([np.einsum("ij,ij->i", rows[:, part], rows[:, part]) for part in parts])
-    sums = np.stack([rows[:, part] @ known[part] for part in parts]) if full_scale or model.output_bits else None
+    # Of the rows in the order of their size, evenly spaced ones from the largest on.
+    every = max(1, len(rows) // max(_FEWEST_ROWS, _SUMS // (len(parts) * layout.columns)))
+    some = np.argsort(-norms.sum(axis=0))[::every]
+    sums = np.stack([rows[some, part] @ known[part] for part in parts]) if full_scale or model.output_bits else None
     light = 0.0
     if model.shot or model.photons_per_multiply:
         light = float(norms.mean() if homodyne else np.abs(rows).mean(axis=0) @ np.abs(known).mean(axis=1) / len(parts))
@@ -117,7 +121,7 @@ def ranges_for(layout: Layout, rows: FloatArray) -> ProductRanges:
         found = found._replace(shot=each * model.channels_per_weight / photons)
     if sums is None or not model.output_bits or model.output_range:
         return found
-    variance = (rms(model.programming_sd) ** 2 + rms(model.read_sd) ** 2) * norms[..., None] / factor**2
+    variance = (rms(model.programming_sd) ** 2 + rms(model.read_sd) ** 2) * norms[:, some, None] / factor**2
     noise = np.sqrt(variance + found.shot * light + steady) * normals(0, 0, 0, 1, sums.size).reshape(sums.shape)
     sizes = _Sizes(sums / factor + noise)
     bounds = sizes.largest * _CANDIDATES
