@@ -91,6 +91,14 @@ class Summary:
         if self.run.clipped >= _CLIPPING_SHOWN:
             text = f"{self.run.clipped:.2%} of the analog values were out of the device's reach or range."
             notices.append(Notice("Clipping.", text))
+        notices += [
+            Notice(
+                f"Refreshed before sample {check.sample:,}.",
+                f"The error was {check.verification.error:.2%} of the span, against {check.verification.expected:.2%}.",
+            )
+            for check in self.run.checks
+            if check.refreshed
+        ]
         if self.virtual:
             notices.append(Notice("Virtual.", "No hardware made these readings."))
         return notices

@@ -34,6 +34,9 @@ def command(
     read_back: Annotated[
         int, typer.Option(min=0, help="Measure each tile of weights after writing it, and correct it up to this often.")
     ] = 0,
+    verify_every: Annotated[
+        int | None, typer.Option(min=1, help="Verify the calibration every so many samples, and refresh it if needed.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing readings.")] = False,
     dry_run: Annotated[
@@ -80,13 +83,14 @@ def command(
                 repeats,
                 analog=picks,
                 read_back=read_back,
+                verify_every=verify_every,
                 out=out,
                 resume=resume,
                 overwrite=overwrite,
                 progress=True,
             )
     except (DeviceError, KeyboardInterrupt, SystemExit):
-        if out and out.exists():
+        if out and out.exists() and verify_every is None:
             typer.echo(f"Stopped. What was finished is kept: go on with -o {out} --resume.", err=True)
         raise
     _show(Summary.of(result, given.labels, given.targets), files, as_json)
@@ -107,6 +111,7 @@ def _show(summary: "Summary", files: list[Path], as_json: bool) -> None:
         ]
         print_json(
             {"samples": len(result.mean), "repeats": result.repeats, "clean_accuracy": summary.clean_accuracy}
+            | {"checks": [{"sample": check.sample} | check.verification.model_dump() for check in result.checks]}
             | {"measured": asdict(summary.measured), "predicted": asdict(summary.predicted), "layers": layers}
             | {
                 "clipped": result.clipped,

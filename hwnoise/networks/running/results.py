@@ -4,13 +4,14 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.device import Snapshot
+from hwnoise.core.held_out import Verification
 from hwnoise.core.recording import Recording
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.outputs import Distribution, Outputs
@@ -121,8 +122,22 @@ class LayerRun:
         return f"LayerRun({self.name}: rms error {self.measured.rms:.3g}, predicted {self.predicted.rms:.3g})"
 
 
+class Check(NamedTuple):
+    """A verification during a run, before the sample of this number."""
+
+    sample: int
+    verification: Verification
+
+    @property
+    def refreshed(self) -> bool:
+        return not self.verification.holds
+
+
 class Run(Outputs):
     """The result of `run`."""
+
+    checks: tuple[Check, ...] = ()
+    """With `verify_every`. `calibration`, `layers` and `predicted` then follow the last block's calibration."""
 
     def __init__(
         self,
@@ -152,6 +167,12 @@ class Run(Outputs):
     def predicted_variance(self) -> FloatArray:
         """What `variance` should be: from repeat to repeat, and so without the error of a programming."""
         return self.predicted.variance
+
+    def __repr__(self) -> str:
+        refreshes = sum(check.refreshed for check in self.checks)
+        notes = f", {self.writes:,} writes" * bool(self.writes)
+        notes += f", verified {len(self.checks)} times, refreshed {refreshes} times" * bool(self.checks)
+        return f"{super().__repr__()[:-1]}{notes})"
 
     def report(self, path: PathLike, labels: ArrayLike | None = None, *, targets: ArrayLike | None = None) -> None:
         """Write one HTML page with measured beside predicted. `targets` are the wanted outputs of a regression."""

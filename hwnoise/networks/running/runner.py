@@ -27,6 +27,7 @@ from hwnoise.networks.running.products import ProductJob
 from hwnoise.networks.running.reservoir import DeviceReservoir
 from hwnoise.networks.running.results import LayerRun, Run
 from hwnoise.networks.running.storing import LayerRecorder, discard, layer_files
+from hwnoise.networks.running.upkeep import block_files, run_verified
 from hwnoise.networks.scenario import Scenario, ranges_or_default
 from hwnoise.networks.simulation.tally import Tally
 from hwnoise.networks.sites.device_step import DeviceStep
@@ -53,6 +54,7 @@ def run(
     ranges: str | None = ...,
     metric: Callable[..., Any] | None = ...,
     read_back: int = ...,
+    verify_every: int | None = ...,
     out: PathLike | None = ...,
     resume: bool = ...,
     overwrite: bool = ...,
@@ -79,6 +81,7 @@ def run(
     ranges: str | None = None,
     metric: Callable[..., Any] | None = None,
     read_back: int = 0,
+    verify_every: int | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -97,6 +100,8 @@ def run(
         How many shots each sample gets.
     read_back
         Measure each tile after writing it, and correct it up to this many times.
+    verify_every
+        Verify the calibration before each block of this many samples, and refresh it if it no longer holds.
     out, resume, overwrite
         The raw readings go to the netCDF file `out` as they come. An interrupted run can `resume`.
     progress
@@ -110,6 +115,8 @@ def run(
     >>> result.mean.round(6), result.writes
     (array([[-1.]]), 2)
     """
+    if verify_every is not None and (resume or not isinstance(net, Network)):
+        raise InputError("verify_every needs a Network, and cannot resume: a refreshed calibration gives other drives")
     if is_module(net):
         if read_back or resume:
             raise InputError("a PyTorch module's run can neither read back nor resume: load it as a Network for that")
@@ -127,6 +134,8 @@ def run(
     files = layer_files(out, list(job.devices), resume=resume, overwrite=overwrite)
     for each, hardware in zip(job.devices.values(), job.selection.hardware.values(), strict=True):
         require_same_conditions(each.snapshot(), hardware)
+    if verify_every is not None:
+        return _verified(job, device, calibration, verify_every, out, overwrite=overwrite, progress=progress)
     if overwrite:
         discard(list(files.values())[1:])
     if isinstance(job, ProductJob):
@@ -154,6 +163,33 @@ def run(
     return Run(distribution, job.selection, job.inputs, layers, job.repeats, first.snapshot, first.started_utc)
 
 
+def _verified(
+    job: "_Job | ProductJob",
+    device: Devices,
+    calibration: Noise,
+    every: int,
+    out: PathLike | None,
+    *,
+    overwrite: bool,
+    progress: bool | None,
+) -> Run:
+    if isinstance(job, ProductJob) or isinstance(device, Mapping) or not isinstance(calibration, Calibration):
+        raise InputError(
+            "verify_every takes one device that carries values, and its Calibration; for products, see read_back"
+        )
+    files = block_files(out, len(job.inputs), whole_number(every, "verify_every"))
+    for file in files.values():  # a name that is taken must not stop the run halfway
+        layer_files(file, list(job.steps), resume=False, overwrite=overwrite)
+
+    def run_block(x: FloatArray, current: Calibration, start: int) -> Run:
+        by_site = dict.fromkeys(job.steps, current)
+        return run(
+            job.network, x, device, by_site, job.repeats, out=files[start], overwrite=overwrite, progress=progress
+        )
+
+    return run_verified(run_block, job.inputs, device, calibration, every)
+
+
 def plan_run(
     net: Network,
     x: ArrayLike,
@@ -171,8 +207,7 @@ def plan_run(
     --------
     >>> import hwnoise as hn
     >>> chip, net = hn.MatrixModel(inputs=2, outputs=2), hn.Network([hn.Dense([[1.0], [2.0], [4.0]])])
-    >>> from hwnoise.networks import plan_run
-    >>> plan_run(net, [[1.0, 1.0, 1.0]], hn.Emulator(noise=chip), chip)[0].writes
+    >>> hn.plan_run(net, [[1.0, 1.0, 1.0]], hn.Emulator(noise=chip), chip)[0].writes
     2
     """
     job = _job_for(net, x, device, calibration, repeats, analog, ranges, read_back)

@@ -79,7 +79,7 @@ class LayerRecorder:
             return 1
         some = drive[:8]
         each_s = device.duration_s(Plan(patterns=some, repeats=max(repeats, 2))) / len(some)
-        return int(np.clip(_CALL_S / max(each_s, 1e-9), 1, 64))
+        return int(np.clip(_CALL_S / max(each_s, 1e-9), 1, 64)) * int(getattr(device, "patterns_at_once", 1))
 
     def measure(self, drive: FloatArray, repeats: int) -> FloatArray:
         readings = self._device.measure(drive, repeats)
