@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hwnoise.core.arrays import FloatArray, IntArray, real_array, whole_number
-from hwnoise.core.device import Device
+from hwnoise.core.device import Device, require_device
 from hwnoise.core.errors import DeviceError, InputError
 
 # Pairs of drives at uneven distances: whatever its period, a fringed response differs within one of them.
@@ -77,6 +77,7 @@ def find_regions(device: Device, *, repeats: int = 4, threshold: float = 0.1) ->
     ...     hn.find_regions(bench).tolist()
     [[3, 3, 0], [1, 2, 2]]
     """
+    require_device(device)
     repeats = whole_number(repeats, "repeats", 2)
     if not 0 <= threshold <= 1:
         raise InputError(f"threshold is a share, from 0 to 1, not {threshold}")

@@ -97,12 +97,11 @@ class WaveformBench(Bench):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from hwnoise.drivers import WaveformDetector, WaveformSource
+    >>> import numpy as np, hwnoise as hn
     >>> played = []
-    >>> source = WaveformSource(played.append, limits=(0, 1), safe=0)
-    >>> detector = WaveformDetector(lambda: np.convolve(played[-1], [0, 0, 0, 0.75, 0.25]))
-    >>> with WaveformBench(source, detector, slots=3) as bench:
+    >>> source = hn.WaveformSource(played.append, limits=(0, 1), safe=0)
+    >>> detector = hn.WaveformDetector(lambda: np.convolve(played[-1], [0, 0, 0, 0.75, 0.25]))
+    >>> with hn.WaveformBench(source, detector, slots=3) as bench:
     ...     bench.measure([[1.0, 0.2, 0.5]]).round(2).tolist()
     [[[1.0, 0.2, 0.5]]]
     """

@@ -27,7 +27,8 @@ class WaveformSource(Functions, Player):
 
     Examples
     --------
-    >>> WaveformSource(print, limits=(0, 2.5), safe=0, samples_per_slot=4).label
+    >>> import hwnoise as hn
+    >>> hn.WaveformSource(print, limits=(0, 2.5), safe=0, samples_per_slot=4).label
     'the source print'
     """
 
@@ -83,7 +84,8 @@ class WaveformDetector(Functions, Recorder):
 
     Examples
     --------
-    >>> WaveformDetector(list, samples_per_slot=12.5, units="V").unit
+    >>> import hwnoise as hn
+    >>> hn.WaveformDetector(list, samples_per_slot=12.5, units="V").unit
     'V'
     """
 

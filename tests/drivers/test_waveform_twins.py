@@ -75,3 +75,11 @@ def test_a_bench_file_that_cannot_work_is_refused(tmp_path, out, meter, waveform
     (tmp_path / "bench.toml").write_text(text)
     with pytest.raises(hn.InputError, match=cause):
         hn.open_device(tmp_path / "bench.toml")
+
+
+def test_a_run_fills_each_waveform_with_patterns(tmp_path):
+    x, model = np.random.default_rng(0).random((64, 64)), hn.NoiseModel(gain=0.8, additive_uncorrelated=1e-4)
+    with served_waveform(tmp_path, "33500 and Rigol", 64) as (bench, generator), hn.open_device(bench) as device:
+        generator.preset()
+        hn.run(hn.Network([hn.Analog()]), x, device, model, repeats=1)
+        assert sum("DATA:ARB" in message for message in generator.messages) == 2
