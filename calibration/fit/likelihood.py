@@ -126,7 +126,7 @@ def normalized(information: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The matrix with a unit diagonal and a slight ridge, and the scale that was divided out."""
     scale = np.sqrt(np.maximum(np.diag(information), 0.0))
     scale[scale == 0] = 1.0
-    matrix = information / np.outer(scale, scale)
+    matrix = (information + information.T) / (2 * np.outer(scale, scale))  # rounding can leave it lopsided
     np.fill_diagonal(matrix, 1 + 1e-9 + 1.001 * max(0.0, -np.linalg.eigvalsh(matrix)[0]))
     return matrix, scale
 

@@ -47,22 +47,28 @@ def disagreement(fit: Fit, sample: Sample, inflation: float, simultaneous: bool)
         return None
     series = np.hstack([each[picked] * scale[:, None] for each, scale in zip(sample.deviations, scales, strict=True)])
     scatter = series @ series.T
-    found = [_of_channels(series, np.diag(scatter), dof, inflation, channels)]
+    ratios = np.diag(scatter) / np.maximum(dof, 1)
+    if inflation > _LEAST_RATIO and shots.min() > _LEAST_SWINGS:
+        # Drift blinds the search to a quiet channel, and a mean of ratios would be set by the levels that fit.
+        each = np.where(usable, cells.variance[:, channels] * scales**2, 1.0)
+        ratios = np.exp((shots - 1) @ np.log(np.maximum(each, 1e-6)) / np.maximum(dof, 1)) * (ratios > 0)
+    found = [_of_channels(series, ratios, dof, inflation, channels)]
     if simultaneous and (dof > 0).sum() > 2:
         found.append(_of_combinations(fit, scatter, scales, channels, dof, inflation))
     return max(filter(None, found), key=lambda each: each.size, default=None)
 
 
 def _of_channels(
-    series: FloatArray, squares: FloatArray, dof: FloatArray, inflation: float, channels: IntArray
+    series: FloatArray, ratios: FloatArray, dof: FloatArray, inflation: float, channels: IntArray
 ) -> Disagreement | None:
-    seen = squares > 0
+    seen = ratios > 0
     if not seen.any():
         return None
-    ratios, squared = squares[seen] / dof[seen], series[seen] ** 2
+    ratios, squared = ratios[seen], series[seen] ** 2
     # Heavy tails leave fewer readings that count.
-    counted = np.minimum(dof[seen], 3 * squares[seen] ** 2 / np.einsum("cs,cs->c", squared, squared))
-    counted = np.maximum(counted / inflation, np.minimum(counted, _LEAST_SWINGS))
+    counted = np.minimum(dof[seen], 3 * squared.sum(axis=1) ** 2 / np.einsum("cs,cs->c", squared, squared))
+    slow = np.einsum("cs,cs->c", series[seen, 1:], series[seen, :-1]) / squared.sum(axis=1)  # of each one's variance
+    counted = np.maximum(counted / (1 + slow**2 * (inflation - 1)), np.minimum(counted, _LEAST_SWINGS))
     sizes = np.abs(np.log(ratios)) * (np.abs(sigmas(ratios, counted)) > rarest(2 * seen.sum(), _FALSE_ALARMS))
     worst = int(np.argmax(sizes))
     return (

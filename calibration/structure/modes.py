@@ -11,11 +11,12 @@ import numpy as np
 from hwnoise.calibration.fit.chi_square import rarest
 from hwnoise.calibration.fit.likelihood import Fit, Inverse
 from hwnoise.calibration.fit.model import Carrier, Model, SharedColumn, amplitude
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import BoolArray, FloatArray
 
 CARRIERS: tuple[Carrier, ...] = ("additive", "multiplicative")
 _SMALL_WORK, _DENSE_CHANNELS = 1 << 25, 512
 _SCREENING_STEPS, _SEARCH_STEPS, _SEARCH_WIDTH = 6, 3, 8
+_SAME_LEVEL, _DIM = 0.05, 0.002  # of the brightest channel's signal
 _PRIOR_WIDTH = 2.0  # of a mode's loadings, over their rms
 
 
@@ -110,6 +111,19 @@ class _Gradient:
         return Candidate(SharedColumn("mode", CARRIERS[carrier], loadings), variance, value / self.error[carrier])
 
 
+def carriers_of_modes(fit: Fit) -> BoolArray:
+    """At one level, either carrier can give any mode. Only modes of one carrier are turned to be independent of each
+    other, so all take that of the stronger shared noise."""
+    cells, model = fit.cells, fit.model
+    level = np.abs(cells.signal[0, cells.live])
+    if np.ptp(cells.signal, axis=0).max() > _SAME_LEVEL * level.max():
+        return np.ones(len(CARRIERS), bool)
+    strengths = model.shared * np.mean(model.loadings(cells, slice(0, 1))[0] ** 2, axis=1)
+    follows = np.array([column.carrier == "multiplicative" for column in model.columns], bool)
+    as_gain = strengths[follows].sum() > strengths[~follows].sum() and level.min() > _DIM * level.max()
+    return np.array([not as_gain, as_gain])
+
+
 def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
     """At most `room` sources that the model lacks, the clearest first."""
     cells = fit.cells
@@ -117,6 +131,8 @@ def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
     small = cells.repeats.sum() * cells.channels**2 < _SMALL_WORK / 8
     values, vectors = gradient.eigenpairs(width=None if small else 1)
     clarity = (values[:, -1] > gradient.threshold) * values[:, -1] / gradient.error
+    allowed = carriers_of_modes(fit)
+    clarity *= allowed
     if not clarity.any():
         return []
     best = int(np.argmax(clarity))
@@ -130,7 +146,7 @@ def find_modes(fit: Fit, inflation: float, room: int) -> list[Candidate]:
         return []
     both = np.tile(vectors[chosen], (len(CARRIERS), 1, 1))
     strengths = np.einsum("hvc,hvc->vh", gradient.times(both), both)
-    carriers = np.argmax(strengths / gradient.error, axis=1)
+    carriers = np.argmax(np.where(allowed, strengths / gradient.error, -np.inf), axis=1)
     following = np.maximum(values[np.maximum(chosen - 1, 0)], threshold)
     last_gap = np.flatnonzero(values[chosen] > 3 * following).max(initial=-1)
     return [

@@ -12,7 +12,14 @@ from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.structure.cliques import find_cliques
 from hwnoise.calibration.structure.common import with_common_source
 from hwnoise.calibration.structure.groups import as_groups
-from hwnoise.calibration.structure.modes import CARRIERS, Candidate, LoadingStep, faint_columns, find_modes
+from hwnoise.calibration.structure.modes import (
+    CARRIERS,
+    Candidate,
+    LoadingStep,
+    carriers_of_modes,
+    faint_columns,
+    find_modes,
+)
 from hwnoise.calibration.structure.neighbours import Offsets
 from hwnoise.calibration.structure.profiles import uneven_term, with_updated_profiles
 from hwnoise.calibration.timing.bends import BEND_INFLATION
@@ -111,7 +118,18 @@ class Search:
     def run(self, fit: Fit) -> Fit:
         """The same `fit` object if nothing is found."""
         fit = self._with_sources(fit)
-        return self._with_common_sources(fit) if self._can_share(fit) else fit
+        return self._with_common_sources(self._untangled(fit)) if self._can_share(fit) else fit
+
+    def _untangled(self, fit: Fit) -> Fit:
+        """At one level, a gain on top of an offset can be split between both carriers, which are then not independent
+        as the model has them. The modes' carrier can hold the whole source."""
+        model, allowed = fit.model, carriers_of_modes(fit)
+        index = model.common_index(CARRIERS[int(np.argmin(allowed))])
+        if allowed.all() or not _mode_count(model) or index is None or not model.variances[index]:
+            return fit
+        common = model.columns[index - len(model.private)]
+        trial = self._polished(fit.cells, self.without(fit, [index]).model.with_columns([common], [0.0]))
+        return trial if trial.log_likelihood > fit.log_likelihood else fit
 
     def _can_share(self, fit: Fit) -> bool:
         return self.simultaneous and fit.cells.live.sum() > 2

@@ -6,7 +6,7 @@ from hwnoise.calibration import allan_deviation
 
 from support.plain_device import PlainDevice
 from support.synthetic import readings
-from validation import slow_drift
+from validation import slow_drift, twin
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +88,8 @@ def test_the_twin_has_the_allan_deviation_of_the_readings(integrations, toleranc
     course -= course.mean(axis=1, keepdims=True)
     y = 1 + 0.02 * course / course.std() + rng.normal(0, 1e-3, (4, 1000, 1))
     cal = hn.calibrate(hn.Recording(y, dark=rng.normal(0, 1e-3, (1000, 1))))
-    twin = cal.emulator(rng=0).measure(np.ones((60, 1)), 1000)
-    ours, theirs = (np.mean(allan_deviation(each[..., 0].T, [1, 8, 64]).deviation ** 2, axis=1) for each in (twin, y))
+    copy = cal.emulator(rng=0).measure(np.ones((60, 1)), 1000)
+    ours, theirs = (np.mean(allan_deviation(each[..., 0].T, [1, 8, 64]).deviation ** 2, axis=1) for each in (copy, y))
     np.testing.assert_allclose(np.sqrt(ours / theirs), 1, atol=tolerance)
 
 
@@ -121,3 +121,24 @@ def test_a_drift_keeps_its_seconds_and_a_walk_its_steps():
     factor, later = drift.lasting(2000)
     assert factor == pytest.approx(0.5 + 0.5 * 8)
     assert factor * (1 - later.correlation(1)) == pytest.approx(1 - drift.correlation(1), rel=1e-4)
+
+
+def test_the_lamps_twin_has_the_allan_deviation_of_the_half_that_it_was_made_from(data):
+    whole = hn.read_recording(data / "recordings" / "spectrometer-lamp.npz")
+    half = whole.readings[:, :512].astype(float)
+    cal = hn.calibrate(hn.Recording(half, dark=whole.dark))
+    signal = half.mean(axis=1) - cal.noise.dark_offset
+    used = signal < cal.noise.span[1]
+    twins = [cal.emulator(rng=seed).measure(cal.noise.drive_for(signal), 512) for seed in range(12)]
+    ours = np.mean([twin.statistics(each, signal, used) for each in twins], axis=0)
+    np.testing.assert_allclose((ours / twin.statistics(half, signal, used))[-len(twin.FACTORS) :], 1, atol=0.2)
+
+
+def test_quiet_channels_stay_quiet_beside_two_whose_gains_walk():
+    rng = np.random.default_rng(0)
+    x = np.array([0, 0.1, 0.4, 0.7, 1.0])[:, None, None] * [0.3, 0.5, 1.1, 0.8]
+    gain = 1 + 1e-4 * walk(rng, 5, 2000, 1) * [0, 1, 1, 0] + 3e-5 * walk(rng, 5, 2000, 1) * [0, 0, 1, 0]
+    y = x * gain + rng.normal(0, 5e-5, (5, 2000, 4))
+    found = hn.calibrate(hn.Recording(y[1:], dark=y[0])).noise.covariance(x[-1, 0])
+    np.testing.assert_allclose(np.diag(found)[[0, 3]], 5e-5**2, rtol=0.2)
+    assert found[1, 2] > 0.8 * np.sqrt(found[1, 1] * found[2, 2])

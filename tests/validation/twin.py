@@ -1,4 +1,4 @@
-"""A twin, calibrated on the first half of each run, beside the second half. Usage: twin.py RECORDING [FIGURE]"""
+"""A twin, calibrated on the first half of each run, beside both halves. Usage: twin.py RECORDING [FIGURE]"""
 
 import sys
 from dataclasses import replace
@@ -41,7 +41,7 @@ if __name__ == "__main__":
     whole = hn.read_recording(sys.argv[1])
     first, second = np.split(whole.readings.astype(float), 2, axis=1)
     cal = hn.calibrate(replace(whole, readings=first))
-    signal = second.mean(axis=1) - cal.noise.dark_offset
+    signal = first.mean(axis=1) - cal.noise.dark_offset
     unsaturated = signal < cal.noise.span[1]
     drive = cal.noise.drive_for(signal)
     twins = np.array(
@@ -57,7 +57,7 @@ if __name__ == "__main__":
         ("Allan deviation", "readings", FACTORS),
     ]
     names = [f"{title}, {xlabel} {value}" for title, xlabel, x in panels for value in x]
-    ratios = (twins.mean(axis=0) / halves[1], halves[0] / halves[1])
-    print_table(["", "Twin over second half", "First half over second"], zip(names, *ratios, strict=True))
+    ratios = (twins.mean(axis=0) / halves[0], halves[0] / halves[1])
+    print_table(["", "Twin over first half", "First half over second"], zip(names, *ratios, strict=True))
     if sys.argv[2:]:
         draw(sys.argv[2], panels, *halves, twins)
