@@ -144,7 +144,7 @@ def _problems(
     if writes.spikes.any():
         yield (
             "outliers",
-            f"{writes.spikes.sum():,} vectors had a spike, and took no part in the fits of the weights. Spikes among the "
+            f"{writes.spikes.sum():,} vectors had a spike, and took no part in the weights' fits. Spikes among the "
             "repeats count as noise, so its estimates are rough. Look for interference.",
         )
     if cells.stuck.any():
