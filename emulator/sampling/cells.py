@@ -102,7 +102,7 @@ def _inverse_on(model: MatrixModel, branch: FloatArray, values: FloatArray) -> F
         middle = (low + high) / 2
         above = (_curve(model, middle) < values) == rising
         low, high = np.where(above, middle, low), np.where(above, high, middle)
-    return (low + high) / 2
+    return np.asarray((low + high) / 2)
 
 
 class Held(NamedTuple):

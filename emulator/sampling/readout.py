@@ -87,10 +87,10 @@ def read_sums(
     each (sample, position).
     """
     shape, (limits, nothing, none_each) = (1, *sums.shape)[-3:], _constants(converter, out.dtype)
-    variances = (variance[None], nothing) if sums.ndim == 2 else (nothing, variance)
+    by_line, by_place = (variance[None], nothing) if sums.ndim == 2 else (nothing, variance)
     each = none_each if by_value is None else by_value.reshape(shape)
-    settings = limits, out.dtype.type(factor), afresh
-    return add_readings(sums.reshape(shape), *variances, each, draws.reshape(shape), *settings, out.reshape(shape))
+    sums, draws, out = sums.reshape(shape), draws.reshape(shape), out.reshape(shape)
+    return add_readings(sums, by_line, by_place, each, draws, limits, out.dtype.type(factor), afresh, out)
 
 
 def gain_of(output: NoiseModel | None) -> FloatArray:
@@ -130,8 +130,8 @@ class Readout:
     ) -> tuple[FloatArray, int]:
         """Readings (row × repeat, tile, channel) of sums with this variance (row, tile × channel); and the clipped."""
         path, gain, shots = self.output.path, gain_of(self.output), len(sums) * repeats
-        noisy = normals(self._key, 0, first_shot, shots, sums.shape[1]).reshape(len(sums), repeats, -1)
-        noisy = sums[:, None] + np.sqrt(variance)[:, None] * noisy
+        draws = normals(self._key, 0, first_shot, shots, sums.shape[1]).reshape(len(sums), repeats, -1)
+        noisy = sums[:, None] + np.sqrt(variance)[:, None] * draws
         signal = path.signal(noisy.reshape(shots, -1, self._channels)).astype(sums.dtype, copy=False)
         signal = self._sampler.sample(signal.reshape(shots, -1), 1, first_shot, hold=repeats).reshape(signal.shape)
         clipped = 0

@@ -10,7 +10,7 @@ import pytest
 if TYPE_CHECKING:
     import numpy as np
 
-    from hwnoise.core import Device
+    from hwnoise.core import Calibration, Device
     from hwnoise.core.calibration import Hardware
 
 _DEFAULT_CHANNELS = 8
@@ -20,7 +20,7 @@ _DEFAULT_NOISE = {
     "multiplicative_uncorrelated": 1e-3,
     "multiplicative_correlated": 3e-4,
 }
-_FILE_CALIBRATION = pytest.StashKey["Calibration | None"]()
+_FILE_CALIBRATION: "pytest.StashKey[Calibration | None]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -123,4 +123,5 @@ def hwnoise_calibration(request: pytest.FixtureRequest, hwnoise_device: "Device"
         return calibration
     if not isinstance(hwnoise_device, Emulator):
         pytest.fail("this test needs the bench's calibration: add --hwnoise-calibration", pytrace=False)
-    return getattr(hwnoise_device, "matrix", None) or hwnoise_device.noise
+    model: Hardware = getattr(hwnoise_device, "matrix", None) or hwnoise_device.noise
+    return model

@@ -8,6 +8,7 @@ import hwnoise as hn
 from hwnoise.networks.products.workload import workload_for
 from hwnoise.report.page import write_page
 from hwnoise.report.product_network import product_section
+from hwnoise.studies import run_study
 from hwnoise.testing import assert_noise
 
 RNG = np.random.default_rng(0)
@@ -83,3 +84,10 @@ def test_the_plugin_gives_a_device_that_multiplies(hwnoise_device, hwnoise_calib
     assert_noise(readings, drive, hwnoise_calibration, weights=weights)
     with pytest.raises(AssertionError, match="variance"):
         assert_noise(readings, drive, hwnoise_calibration.scaled(2), weights=weights)
+
+
+def test_the_photons_study_finds_that_training_saves_light():
+    found = run_study("photons").numbers
+    at_3_photons = {name: curve[found["photons"].index(3.2)] for name, curve in found["accuracy"].items()}
+    assert at_3_photons["offset"] + 0.1 < at_3_photons["offset, trained under shot noise"]
+    assert at_3_photons["differential"] > found["clean"]["plain"] - 0.05

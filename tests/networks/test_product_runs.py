@@ -154,3 +154,11 @@ def test_the_limit_on_weights_lets_a_sparse_matrix_grow_under_faint_noise():
     start = hn.Network([hn.Dense(0.05 * RNG.normal(size=(20, 20)))])
     options = {"loss": "squared_error", "learning_rate": 0.02, "epochs": 30, "rng": 0}
     assert_allclose(hn.train(start, X, X, hn.MatrixModel(read_sd=1e-3), **options).layers[0].w, np.eye(20), atol=0.1)
+
+
+def test_training_under_shot_noise_does_not_inflate_the_layers():
+    start = hn.Network([hn.random_dense(20, 30, rng=0), hn.ReLU(), hn.random_dense(30, 30, rng=1), hn.ReLU()])
+    net, epochs = hn.train(hn.Network([*start.layers, hn.random_dense(30, 6, rng=2)]), X, LABELS, epochs=30, rng=0), []
+    dim = hn.MatrixModel.intensity(photons_per_multiply=3)
+    hn.train(net, X, LABELS, dim, epochs=15, learning_rate=0.01, rng=0, after_epoch=epochs.append)
+    assert epochs[-1].loss < min(epochs[0].loss, np.log(6))

@@ -257,7 +257,7 @@ class MatrixModel(Settings):
     def error_axes(self, estimates: Mapping[str, Estimate | None]) -> list[tuple[Self, Self]]:
         """The models at both ends of the interval of each weight noise that `estimates` holds."""
 
-        def at(name: str, end: float, value: float) -> Self:
+        def at(name: str, end: float, value: float) -> Any:
             own = getattr(self, name)
             # The field may also hold what the calibration's model misses, so variances are added and not scaled.
             size = math.sqrt(max(rms(own) ** 2 + max(end, 0.0) ** 2 - value**2, 0.0))

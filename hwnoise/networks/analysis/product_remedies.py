@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hwnoise.core.arrays import FloatArray
 from hwnoise.core.calibration import Hardware, model_of
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.matrix import MatrixModel
@@ -86,8 +87,12 @@ def rank_product_remedies(
         scenario = ProductScenario(select(network, given), inputs, whole.key, whole.typical)
         channels, shots, work = _needs(scenario)
         cost = work / base_work if baseline else 1.0
-        if cost > max_cost or (remedy.retrain and not (network := _retrained(whole, whole.inputs[fitted], given))):
+        if cost > max_cost:
             return None
+        if remedy.retrain:
+            if (retrained := _retrained(whole, whole.inputs[fitted], given)) is None:
+                return None
+            network = retrained
         job = ProductWorkload(product_scenario_of(network, inputs, given) if remedy.retrain else scenario, error)
         found = job.trial(job.models)
         rms_error = math.sqrt(found.squared_errors(clean).mean())
@@ -140,7 +145,7 @@ def _needs(scenario: ProductScenario) -> tuple[int, int, int]:
     return channels, shots, work
 
 
-def _retrained(whole: ProductScenario, inputs: np.ndarray[Any, Any], noise: Noise) -> Network | None:
+def _retrained(whole: ProductScenario, inputs: FloatArray, noise: Noise) -> Network | None:
     """Toward the network's own clean outputs. None if that diverges."""
     epochs = min(math.ceil(_RETRAINING_STEPS * _BATCH / len(inputs)), _RETRAINING_STEPS // 3)
     try:

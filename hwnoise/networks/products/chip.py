@@ -175,7 +175,7 @@ class Chip:
             both = np.zeros((2, block.stop - block.start, layout.across * channels), sums.dtype)
             both[0][:, place], both[1][:, place] = sums[block], variance[block]
             settings = self._product.converter, averages, (first + block.start) * averages, self.held.compensation
-            readings, count = readout.read(*both, *settings)
+            readings, count = readout.read(both[0], both[1], *settings)
             found = sums_of(readout.output, readings).reshape(both.shape[1], averages, -1)
             out[block], clipped = found[..., place].mean(axis=1), clipped + count
         return out, clipped

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from hwnoise.core.arrays import FloatArray
+from hwnoise.core.arrays import FloatArray, IntArray
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.emulator.sampling.cells import reach, respond, rounded, settings_for
 
@@ -51,10 +51,10 @@ class Layout:
         return self.on_tiles(self.settings)
 
     @functools.cached_property
-    def _places(self) -> tuple[FloatArray, ...]:
+    def _places(self) -> tuple[IntArray, IntArray, IntArray, IntArray]:
         part = np.repeat(np.arange(len(self.parts)), np.diff(self.edges))[:, None]
         across, channel = np.divmod(np.arange(self.columns), self.usable)
-        return part, across, np.arange(self.inputs)[:, None] - self.edges[part], channel  # type: ignore[return-value]
+        return part, across, np.arange(self.inputs)[:, None] - self.edges[part], channel
 
     def on_tiles(self, values: FloatArray) -> FloatArray:
         tiles = np.zeros((len(self.parts), self.across, *self.shape))
@@ -71,7 +71,7 @@ class Layout:
         well above what the weakest cell can. The partner of a stuck cell makes up for it as far as it can.
         """
         model, axis = self.model, self._axis
-        low, high = reach(model, self.shape)[:, *self._places[2:]]
+        low, high = (end[self._places[2:]] for end in reach(model, self.shape))
         least = _DEAD * np.median(high - low)
         live, base = high - low > least, np.zeros(())
         if model.signed_weights:

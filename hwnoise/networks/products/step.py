@@ -109,7 +109,8 @@ class Product:
         model, layout = self.model, self.layout
         drives, seen = np.empty_like(wanted), np.empty_like(wanted)
         for part in layout.parts:
-            used, whole = slice(part.stop - part.start), np.zeros((len(wanted), layout.shape[0]))
+            used = slice(part.stop - part.start)
+            whole: FloatArray = np.zeros((len(wanted), layout.shape[0]))
             whole[:, used] = wanted[:, part]
             whole = model.input_response.inverse(self._floor + self._swing * whole) if model.undo else whole
             drives[:, part], seen[:, part] = whole[:, used], seen_inputs(model, whole)[:, used]

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.calibration import Calibration
+from hwnoise.core.calibration import Calibration, Hardware
 from hwnoise.core.device import Device, MatrixDevice
 from hwnoise.core.progress import Advance, progress_bar
 from hwnoise.core.recording import Recording
@@ -38,7 +38,7 @@ _JUDGED_VALUES = 1 << 16
 
 def on_devices(selection: Selection, devices: Mapping[int, Device]) -> Selection:
     """With each model checked against its device, and completed by it. A calibration keeps its uncertainty."""
-    products, known = {}, {}
+    products, known = {}, dict[tuple[int, int], Hardware]()
     for index, (name, hardware) in selection.products.items():
         model = matrix_for(devices[index], hardware)
         fitted = hardware.replace(matrix=model) if isinstance(hardware, Calibration) else model
@@ -88,7 +88,7 @@ class ProductJob:
             return shots * self._steps[index].placement.tiles
         each = self._products[index]
         positions = scenario.sizes[index + 1] // each.product.layout.outputs
-        return shots * positions * (1 + each.product.ranges.signed) * len(each.tiles)
+        return int(shots * positions * (1 + each.product.ranges.signed) * len(each.tiles))
 
     def _rows(self, index: int, batch: FloatArray) -> tuple[FloatArray, FloatArray]:
         """A product's input vectors, and the factor that each sample was divided by."""

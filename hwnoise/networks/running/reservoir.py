@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hwnoise.core.arrays import Seed
-from hwnoise.core.calibration import Calibration
+from hwnoise.core.calibration import Hardware
 from hwnoise.core.device import Device
 from hwnoise.core.errors import InputError
-from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.models.reservoir.echo import EchoStateNetwork, Noise
 from hwnoise.networks.models.reservoir.recurrence import Neurons, Rows
 from hwnoise.networks.sites.device_step import DeviceStep
@@ -25,7 +24,7 @@ class DeviceReservoir(EchoStateNetwork):
         self,
         network: EchoStateNetwork,
         device: Device,
-        calibration: NoiseModel | Calibration,
+        calibration: Hardware,
         *,
         advance: Callable[[int], None] | None = None,
     ) -> None:

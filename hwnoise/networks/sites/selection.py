@@ -61,7 +61,7 @@ class Selection:
 def multiplies(noise: Noise | None, analog: Picks = None) -> bool:
     """Whether any of the models is of a device that multiplies."""
     given = analog if isinstance(analog, Mapping) else noise
-    each = given.values() if isinstance(given, Mapping) else [given]
+    each: Iterable[Any] = given.values() if isinstance(given, Mapping) else [given]
     return any(isinstance(model_of(hardware), MatrixModel) for hardware in each)
 
 

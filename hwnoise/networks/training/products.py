@@ -8,7 +8,7 @@ from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.device import MatrixDevice
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.emulator.sampling.streams import new_key
-from hwnoise.networks.layers.base import Gradients, Layer
+from hwnoise.networks.layers.base import Gradients, Layer, Weighted
 from hwnoise.networks.layers.convolution import Conv2d
 from hwnoise.networks.products.chip import Multiplied, batch_of, in_range, rows_of, with_bias
 from hwnoise.networks.products.on_device import DeviceProduct
@@ -66,16 +66,22 @@ class ProductTraining:
     def backward(self, inputs: FloatArray, outputs: FloatArray, gradient: FloatArray, *, to_inputs: bool) -> Gradients:
         """Rounding and clipping pass the gradient unchanged."""
         found = self._as_held.backward(inputs, outputs, gradient, to_inputs=to_inputs)
-        at_weights, *at_bias = found.parameters
+        at_weights = found.parameters[0]
         at_weights = at_weights.reshape(len(at_weights), -1).T if isinstance(self._layer, Conv2d) else at_weights
+        layer = self._layer
+        assert isinstance(layer, Weighted)
+        pulls = gradient * (outputs if layer.b is None else outputs - layer.b.reshape(-1, *[1] * (outputs.ndim - 2)))
         # The outputs' errors are proportional to the limit, and so are the weights that it holds. The others are not.
-        free = self._free = np.abs(self._weights) < _AT_THE_LIMIT * np.exp(self._log_limit)
-        slopes = (gradient * outputs).sum(axis=(0, *range(2, outputs.ndim))) - (self._weights * at_weights * free).sum(
-            0
-        )
-        slopes -= sum(at * bias for at, bias in zip(at_bias, list(self._layer.parameters.values())[1:], strict=True))
+        self._free = np.abs(self._weights) < _AT_THE_LIMIT * np.exp(self._log_limit)
+        slopes = pulls.sum(axis=(0, *range(2, pulls.ndim))) - (self._weights * at_weights * self._free).sum(axis=0)
         self._slopes = np.atleast_1d(slopes if self._axis == 0 else slopes.sum()).astype(np.float32)
-        return found
+        if found.inputs is None:
+            return found
+        # They also grow with the inputs. Blind to that, earlier layers would grow without end to outshine them.
+        each = tuple(range(1, inputs.ndim))
+        unexplained = pulls.sum(axis=each, keepdims=True) - (inputs * found.inputs).sum(axis=each, keepdims=True)
+        along = inputs / ((inputs**2).sum(axis=each, keepdims=True) + np.float32(1e-20))
+        return found._replace(inputs=found.inputs + unexplained * along)
 
     def limit_weights(self, rate: float, epsilon: float) -> None:
         """After the trainer's step, with that step's rate. The weights at the limit move with it."""
@@ -84,7 +90,7 @@ class ProductTraining:
         weights, before = self._weights, np.exp(self._log_limit)
         # A limit that moved far faster than the weights would carry off those that try to leave it.
         pace = min(_LIMIT_PACE, 2 / float(before.mean()))
-        adam(self._log_limit, *self._moments, self._slopes, min(pace * rate, 0.05), epsilon)
+        adam(self._log_limit, self._moments[0], self._moments[1], self._slopes, min(pace * rate, 0.05), epsilon)
         learnt = np.exp(self._log_limit)
         highest = np.abs(weights).max(axis=self._axis) * learnt / before + np.float32(2 * rate)
         limit = np.maximum(np.minimum(learnt, highest), self._lowest_limit())

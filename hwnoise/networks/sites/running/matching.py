@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwnoise.core.calibration import Calibration, noise_of
+from hwnoise.core.calibration import Calibration, Hardware, noise_of
 from hwnoise.core.device import Device, Snapshot, require_device
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.model import NoiseModel
@@ -24,7 +24,7 @@ _MEANING_OF_A_DRIVE = (
 )
 
 
-def model_for(device: Device, calibration: NoiseModel | Calibration) -> NoiseModel:
+def model_for(device: Device, calibration: Hardware) -> NoiseModel:
     """The model with the device's span and channels, if the device can run a network by it. Needs no open device."""
     require_device(device)
     noise = noise_of(calibration)
@@ -46,7 +46,7 @@ def model_for(device: Device, calibration: NoiseModel | Calibration) -> NoiseMod
     return noise
 
 
-def require_same_conditions(snapshot: Snapshot, calibration: NoiseModel | Calibration) -> None:
+def require_same_conditions(snapshot: Snapshot, calibration: Hardware) -> None:
     if not isinstance(calibration, Calibration):
         return
     provenance = calibration.provenance
