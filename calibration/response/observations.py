@@ -79,12 +79,16 @@ class Observations:
         counts = merge @ self.usable.astype(np.float64)
         divisor = np.maximum(counts, 1.0)
         signal = merge @ (self.signal * self.usable) / divisor
-        error = merge @ ((self.error + self._unsteadiness(signal, counts)) * self.usable) / divisor**2
+        unsteadiness = self._unsteadiness(signal, counts)
+        error = merge @ ((self.error + unsteadiness) * self.usable) / divisor**2
         # No mean is trusted to better than 1e-5 of the range, and a dark one not far better than a bright one.
         error += 1e-2 * error.mean(axis=0) + (1e-5 * np.abs(signal).max()) ** 2
         arrays = (self.distinct_drive[:, feeds], signal, (counts > 0) / error, error)
         drive, signal, weight, error = (np.ascontiguousarray(array.T) for array in arrays)
-        return Points(drive, signal, weight, error, self.dark_error, self.shared)
+        # What moves from one setting to the next has moved the dark too, though that is longer than a probe.
+        return Points(
+            drive, signal, weight, error, self.dark_error + (self.dark_error > 0) * unsteadiness / 4, self.shared
+        )
 
 
 def observations_of(
