@@ -82,7 +82,10 @@ class Observations:
         unsteadiness = self._unsteadiness(signal, counts)
         error = merge @ ((self.error + unsteadiness) * self.usable) / divisor**2
         # No mean is trusted to better than 1e-5 of the range, and a dark one not far better than a bright one.
-        error += 1e-2 * error.mean(axis=0) + (1e-5 * np.abs(signal).max()) ** 2
+        error += (
+            1e-2 * error.mean(axis=0)
+            + (1e-5 * np.maximum(peaks := np.abs(signal).max(axis=0), 1e-6 * peaks.max())) ** 2
+        )
         arrays = (self.distinct_drive[:, feeds], signal, (counts > 0) / error, error)
         drive, signal, weight, error = (np.ascontiguousarray(array.T) for array in arrays)
         # What moves from one setting to the next has moved the dark too, though that is longer than a probe.

@@ -114,8 +114,9 @@ def as_matrix(points: Points) -> Path | None:
 
 def find_path(path: Path, scope: Scope) -> Path:
     channels, searched = len(path.points), scope.random >= _LEAST_SPARE_PATTERNS
-    if searched:
-        path = _with_rounding(path)
+    # Beside a large miss with another cause, some rounding always seems to help a little. A true one shows again later.
+    if searched and (rounded := _with_rounding(path)).excess < path.excess / 3:
+        path = rounded
     plain = path
     if scope.uneven and channels > 1:
         path = _with_leaks(path, scope)

@@ -100,7 +100,8 @@ class Family:
         if seen.any():
             scatter = np.median((points.misfit(gain[:, None] * values) / np.maximum(points.counts - 1, 1))[seen])
             dispersion = max(points.least_dispersion, scatter * (points.counts.max() > _LEVELS_FOR_SPLINES))
-            gain = seen * shrunk(gain, np.where(seen, (1 - points.shared) * dispersion / total, 0.0), seen)
+            doubt = np.where(seen, (1 - points.shared) * dispersion / total, 0.0)
+            gain = seen * np.clip(shrunk(gain, doubt, seen), gain - 2 * np.sqrt(doubt), gain + 2 * np.sqrt(doubt))
         fitted, leverage = gain[:, None] * values, pull * values / total[:, None]
         return Curves(lambda drive: gain[:, None] * shape(drive), fitted, leverage, shape, gain)
 

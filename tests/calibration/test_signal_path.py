@@ -238,3 +238,12 @@ def test_small_and_odd_plans_calibrate(seed):
     drive = None if seed % 3 == 0 else rng.random((patterns, channels)).round(1)
     cal = hn.calibrate(hn.acquire(device, drive, repeats=int(rng.choice([2, 5, 40]))))
     assert np.isfinite(cal.noise.signal(rng.random((5, channels)))).all()
+
+
+def test_gains_that_are_decades_apart_leave_no_miss():
+    gain, device = np.array([1, 1, 1, 500]), PlainDevice(lambda drive: drive, 4)
+    plain = device._read
+    device._read = lambda signal, repeats: gain * plain(signal, repeats)
+    cal = calibrated(device)
+    np.testing.assert_allclose(cal.noise.gain, gain, rtol=0.005)
+    assert not cal.held_out.miss
