@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.errors import DeviceError
@@ -88,22 +89,9 @@ def fit_tail(drives: FloatArray, readings: FloatArray, noise_variance: float, sw
 
     Without `swing`, the modulator's tail is undone only if that gains more than its headroom costs.
     """
-    from scipy.optimize import least_squares
-
     fit, lag = _fit(drives, readings, _AFTER), Lag()
     if fit.residuals.var() > _MISFIT * noise_variance:
-        found = Lag(
-            *least_squares(
-                lambda values: (
-                    _fit(Lag(*values).apply(drives[:2]), readings[:2], _BEFORE).residuals / np.nanstd(readings)
-                ),
-                [0.15, 0.15],
-                bounds=([0.0, 0.0], [0.45, 0.9]),
-                diff_step=1e-3,
-                ftol=1e-3,
-                max_nfev=15,
-            ).x
-        )
+        found = _fit_lag(drives[:2], readings[:2])
         lagged = _fit(found.apply(drives), readings, _AFTER)
         if _MISFIT * lagged.residuals.var() < fit.residuals.var() * (1.0 if swing else found.largest_swing**2):
             fit, lag = lagged, found
@@ -118,6 +106,17 @@ def fit_tail(drives: FloatArray, readings: FloatArray, noise_variance: float, sw
     if not taps.sum() / taps[_BEFORE] > 0.25:
         raise DeviceError("a steady level fades from the captured trace, so it cannot be calibrated: use DC coupling")
     return Tail(taps / taps.sum(), lag, swing or lag.largest_swing)
+
+
+def _fit_lag(drives: FloatArray, readings: FloatArray) -> Lag:
+    from scipy.optimize import least_squares
+
+    def residuals(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        fit = _fit(Lag(*values).apply(drives), readings, _BEFORE)
+        return np.asarray(fit.residuals / np.nanstd(readings), np.float64)
+
+    bounds = ([0.0, 0.0], [0.45, 0.9])  # within them, h has a stable inverse
+    return Lag(*least_squares(residuals, [0.15, 0.15], bounds=bounds, diff_step=[1e-3, 1e-3], ftol=1e-3, max_nfev=15).x)
 
 
 def best_window(drives: FloatArray, candidates: list[FloatArray]) -> int:
