@@ -8,6 +8,7 @@ from hwnoise.calibration.data.bursts import bursts_of
 from hwnoise.calibration.data.cells import moments_of
 from hwnoise.calibration.screening.spikes import find_spikes
 from hwnoise.calibration.screening.survey import survey
+from hwnoise.report.calibration.provenance import methods_section
 
 from support.synthetic import TYPICAL, readings, recording
 
@@ -197,3 +198,9 @@ def test_the_dark_level_follows_its_returns():
     cal = hn.calibrate(hn.acquire(Shifted(8, hn.NoiseModel(additive_uncorrelated=1e-4, shot=1e-3), rng=0)))
     assert_near(cal.estimates["shot"], 1e-3)
     assert cal.noise.dark_offset == pytest.approx(-0.05, abs=0.005)
+
+
+def test_the_methods_say_what_became_of_spikes(rng):
+    (paragraph,) = methods_section(calibrated(typical(rng) + (rng.random(DRIVE.shape) < 0.01))).items
+    assert "replaced by draws" in paragraph
+    assert "which the predictions include" in paragraph
