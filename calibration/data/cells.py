@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _KEPT_SHOTS, _LEAST_KEPT_SHOTS = 1 << 21, 1 << 12
 _NOTABLE_TAILS = 0.1  # of a variance's error
+_MOST_SHRUNK = 2.5  # standard errors
 _UNLIT = 3.0  # the squared signal over its squared error, under which most of it is error
 _LEAST_FOR_UNLIT = 8  # repeats, from which a burst knows its own error
 
@@ -204,7 +205,9 @@ def shrunk(values: FloatArray, error_variance: FloatArray, known: BoolArray) -> 
     excess = weights @ ((measured - common) ** 2 - errors * (1 - weights / total))
     spread = max(excess, 0.0) / max(total - weights @ weights / total, np.finfo(np.float64).tiny ** 0.25)
     trust = np.divide(spread, spread + error_variance, out=np.ones_like(error_variance), where=error_variance > 0)
-    return np.asarray(common + known * trust * (values - common))
+    # A channel that is truly far off moves no further than its own error allows (Efron and Morris).
+    reach = _MOST_SHRUNK * np.sqrt(error_variance)
+    return np.where(known, np.clip(common + trust * (values - common), values - reach, values + reach), common)
 
 
 def cells_of(bursts: Sequence[Repeats], moments: Moments, dark: FloatArray, *, few_photons: bool = False) -> Cells:
