@@ -125,7 +125,9 @@ def soft_limit(fit: Fit, moments: Moments) -> float:
     gain_carrier = fit.cells.signal * fit.cells.headroom(slice(None))
     bases = [np.ones_like(x), levels.mean(fit.cells.light(slice(None))), levels.mean(gain_carrier, squared=True)]
     if fit.cells.slope is not None:
-        bases.append(levels.mean(fit.cells.slope, squared=True))
+        # Large drive noise blurs the slope, which leaves a floor that the dark does not have.
+        lit = np.broadcast_to(~fit.cells.is_dark[:, None], fit.cells.slope.shape)
+        bases += [levels.mean(fit.cells.slope, squared=True), levels.mean(lit.astype(np.float32))]
     design = np.array(bases)
     weight = 1 / (_LEVEL_MARGIN * levels.relative_variance(fit, moments.step_variance) + _LEVEL_TRUST**2)
 

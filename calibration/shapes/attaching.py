@@ -15,18 +15,24 @@ from hwnoise.core.estimate import Estimate
 from hwnoise.core.noise.detector import Counting
 from hwnoise.core.noise.model import TERMS, NoiseModel
 
+_WHOLE_STAIRCASE = 0.3  # how closely the signals gather on the steps. Noise of a quarter step blurs them to this.
+_MOST_VALUES = 1 << 22
+
 
 def with_shapes(noise: NoiseModel, estimates: Estimates) -> NoiseModel:
     analysis = estimates.analysis
     screened, cells = analysis.screened, analysis.fit.cells
     fields: dict[str, Any] = {"spikes": screened.spikes, "telegraph": screened.telegraph}
     if not analysis.resolved:
-        return noise.replace(**fields, **_unresolved(estimates))
+        return noise.replace(**fields, **_unresolved(noise, estimates))
     fields |= {"balanced": cells.balanced, "compression": cells.compression}
     if screened.whole_counts:
         fields |= _counter(noise, estimates)
     elif screened.counting and noise.shot:
         fields["counting"] = screened.counting
+    elif screened.unresolved_share > 0.5:
+        least = _staircase_variance(noise, screened.step, cells) / 2
+        fields["additive_uncorrelated"] = max(noise.additive_uncorrelated, least)
     return _with_dead_noise(noise.replace(**fields), cells, screened.dead)
 
 
@@ -73,14 +79,29 @@ def _zero_and_dark(estimates: Estimates) -> tuple[FloatArray, FloatArray]:
     return zero, channel_rates(counts, readings) * step * live
 
 
-def _unresolved(estimates: Estimates) -> dict[str, Any]:
+def _unresolved(noise: NoiseModel, estimates: Estimates) -> dict[str, Any]:
     """Noise under a step has no known terms, but a network still meets the readings' flicker and their rounding."""
     cells, step = estimates.analysis.fit.cells, estimates.analysis.screened.step
-    flicker = np.average(cells.variance, weights=cells.usable * cells.dof[:, None])
-    # Where there are probes, rounding shows as what the response misses.
+    flicker = float(np.average(cells.variance, weights=cells.usable * cells.dof[:, None]))
+    # Where there are probes, rounding shows as what a smooth response misses.
     rounding = 0.0 if any(burst.previous for burst in cells.bursts) else np.mean(step[cells.live] ** 2) / 12
-    total = float(flicker + rounding)
-    return {"additive_uncorrelated": total / 2, "split_known": not total}
+    total = max(flicker + float(rounding), _staircase_variance(noise, step, cells))
+    # Channels cross their steps at different signals, so even shared noise hardly correlates their flicker.
+    return {"additive_uncorrelated": total / 2, "split_known": not (total and estimates.analysis.totals_only)}
+
+
+def _staircase_variance(noise: NoiseModel, step: FloatArray, cells: Cells) -> float:
+    """Where the response follows the converter's steps, a run sets each drive on the edge between two of them.
+
+    The reading is then the upper one with some chance p, and p (1 - p) averages a sixth.
+    """
+    if not step[cells.live].all():
+        return 0.0
+    drives = int(noise.drive_of_channel(cells.channels).max()) + 1 + noise.idle_drives
+    levels = np.linspace(0, 1, int(np.clip(_MOST_VALUES // cells.channels, 16, 512)), endpoint=False)
+    signal = noise.signal(np.repeat(levels[:, None], drives, axis=1))[:, cells.live]
+    on_steps = np.abs(np.exp(2j * np.pi * signal / step[cells.live]).mean(axis=0))
+    return float(np.mean(np.minimum(on_steps / _WHOLE_STAIRCASE, 1.0) * step[cells.live] ** 2) / 6)
 
 
 def _counter(noise: NoiseModel, estimates: Estimates) -> dict[str, Any]:

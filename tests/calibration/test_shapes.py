@@ -204,3 +204,13 @@ def test_the_methods_say_what_became_of_spikes(rng):
     (paragraph,) = methods_section(calibrated(typical(rng) + (rng.random(DRIVE.shape) < 0.01))).items
     assert "replaced by draws" in paragraph
     assert "which the predictions include" in paragraph
+
+
+@pytest.mark.parametrize("steps", [3, 15])
+def test_a_response_that_follows_the_converter_keeps_its_error(rng, steps):
+    noise = hn.NoiseModel(additive_uncorrelated=0.05**2 / 2, gain=steps, clip=(-8, 23), adc_bits=5)
+    device = hn.Emulator(4, noise, rng=0)
+    model = hn.calibrate(hn.acquire(device)).noise
+    wanted = rng.uniform(*model.span, (2000, 4))
+    errors = device.measure(model.drive_for(wanted).clip(0, 1))[:, 0] - wanted
+    assert model.variance(wanted).mean() == pytest.approx(np.mean(errors**2), rel=0.3)
