@@ -1,8 +1,8 @@
 """Matrix layers on the CPU beside aihwkit-lightning, with the same tiles, bits and noise.
 
 Both cut a layer into tiles of 256 inputs, round inputs and sums to 8 bits over fixed ranges, add noise to each sum, and
-have a programming error of 5%. Lightning draws that error for each batch, and adds noise only in `train()`. hwnoise draws
-it when the weights change, so each of its training steps here changes them.
+have a programming error of 5%. Lightning draws that error for each batch, and adds noise only in `train()`. hwnoise
+draws it when the weights change, so each of its training steps here changes them.
 
 usage: pip install --no-deps aihwkit-lightning==2.1.0; python benchmarks/torch_products.py [--small]
 """

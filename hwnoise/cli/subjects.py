@@ -61,7 +61,7 @@ class Subject:
         return is_module(self.net)
 
     def predicted(self, cal: Calibration, standard_error: float | None) -> Predicted:
-        options = self.options | {"standard_error": standard_error}
+        options: dict[str, Any] = self.options | {"standard_error": standard_error}
         if self.is_module:
             found = for_modules().predict(self.net, self.x, cal, labels=self.labels, **options)
             clean, score = found.clean, (found.score_name, found.score, found.clean_score)
@@ -80,6 +80,7 @@ def subject_of(
     """From the command's options."""
     options: dict[str, Any] = {"ranges": ranges, "analog": analog or None}
     notes, samples = tuple[str, ...](), None
+    net: Any
     if network == "mnist" and not Path(network).is_file():
         net, samples = _stock()
         notes = (f"A 784-{_STOCK_NEURONS}-10 network with ReLU, trained without noise on {CREDIT}.",)

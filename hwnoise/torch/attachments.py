@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from hwnoise.core.errors import InputError
-from hwnoise.torch.modules import AnalogModule
+from hwnoise.torch.carrying import AnalogModule
 from hwnoise.torch.site import Site
 
 Visit: TypeAlias = Callable[[Site, tuple[Any, ...]], torch.Tensor]
@@ -96,12 +96,18 @@ class After(Attachment):
         super().__init__(layer, switch)
         self.site = site
 
+    def _is_replaced(self) -> bool:
+        """Whether an analysis has put a site of its own here, which would else apply a `Physical` curve twice."""
+        return [hook for hook in self.layer._forward_hooks.values() if isinstance(hook, After)][-1] is not self
+
     @property
     def analog(self) -> Any:
         """For `load_network`."""
         return self.site.analog
 
     def __call__(self, layer: nn.Module, inputs: Any, outputs: Any) -> Any:
+        if len(self.layer._forward_hooks) > 1 and self._is_replaced():
+            return outputs
         if isinstance(layer, AnalogModule):  # an analysis has silenced it, and stands in for it
             return self.switch.through(self.site, inputs[0])
         if isinstance(layer, nn.RNNBase) and isinstance(outputs, tuple):

@@ -13,7 +13,8 @@ from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.products.on_device import matrix_for
 from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.torch.attachments import After, Switch, channel_axis_of
-from hwnoise.torch.modules import AnalogModule, AnalogNoise, DeviceLayer
+from hwnoise.torch.carrying import AnalogModule
+from hwnoise.torch.modules import AnalogNoise, DeviceLayer
 from hwnoise.torch.products.layers import attach_products
 from hwnoise.torch.products.site import MatrixProduct
 from hwnoise.torch.ranges import FROM_EACH_CALL, checked_ranges

@@ -1,5 +1,7 @@
 """Which activations fill a device's span: one range for a layer, for each channel, or for each sample or token."""
 
+import itertools
+import math
 from typing import Literal, get_args
 
 import numpy as np
@@ -13,7 +15,7 @@ from hwnoise.networks.sites.ranges import Seen, range_of
 
 Ranges = Literal["least_error", "min_max", "per_channel", "per_sample", "per_token"]
 FROM_EACH_CALL = ("per_sample", "per_token")
-_KEPT_VALUES = 1 << 17
+_KEPT_VALUES = 1 << 18
 
 
 def checked_ranges(ranges: str | None) -> Ranges:
@@ -45,17 +47,25 @@ class Sightings:
         self._samples = self._values = 0
 
     def add(self, values: FloatArray) -> None:
+        """What is kept of a sample depends on its number alone, so any batches give the same ranges."""
         samples, channels, places = values.shape
-        self._samples, self._values = self._samples + samples, self._values + samples * places
-        kept = min([places, max(1, _KEPT_VALUES // (self._samples * channels)), *(p.shape[2] for p in self._some[:1])])
-        if self._some and 2 * kept > self._some[0].shape[2] and places >= self._some[0].shape[2]:
-            kept = self._some[0].shape[2]  # thinning again for each batch would take quadratic time
-        elif self._some:
-            self._some = [_seen(part, kept).some.reshape(len(part), channels, kept) for part in self._some]
-        seen = _seen(values, kept)
-        self._norms.append(np.linalg.norm(seen.norms.reshape(samples, channels), axis=1))
-        self._ends.append(seen.ends.reshape(samples, channels, 2))
-        self._some.append(seen.some.reshape(samples, channels, kept))
+        numbers, self._samples = self._samples + np.arange(samples), self._samples + samples
+        self._values += samples * places
+        affordable = 1 << max(_KEPT_VALUES // (self._samples * channels), 1).bit_length() - 1
+        kept = min([places, affordable, *(part.shape[2] for part in self._some[:1])])
+        if self._some and kept < self._some[0].shape[2]:
+            self._some = [part[..., :kept].copy() for part in self._some]
+        # Steps of about the golden ratio meet every place once, and follow no row or column of an image.
+        step = next(step for step in itertools.count(round(0.618034 * places)) if math.gcd(step, places) == 1)
+        chosen = (numbers[:, None] * (places // 7 + 1) + np.arange(kept) * step) % places
+        self._some.append(np.take_along_axis(values, chosen[:, None], axis=2))
+        self._ends.append(np.stack([values.min(axis=2), values.max(axis=2)], axis=2))
+        self._norms.append(np.sqrt(np.einsum("ijk,ijk->i", values, values)))
+
+    def extremes(self) -> FloatArray:
+        """As (2, channel), with zero between them."""
+        ends = np.concatenate(self._ends)
+        return np.array([ends.min(axis=(0, 2), initial=0), ends.max(axis=(0, 2), initial=0)])
 
     def ranges(self, model: NoiseModel | None, shots: int = 1) -> FloatArray:
         """As (2, channel): those that err least on `model`, or without one from the minimum to the maximum."""
@@ -74,12 +84,8 @@ class Sightings:
         pooled = np.column_stack([pooled.min(axis=1), pooled.max(axis=1)])
         seen = Seen(pooled, (some / widths).reshape(len(some), -1), norms, channels * each)
         low, high = np.outer(range_of([seen], model, shots), widths)
-        own = np.array([ends.min(axis=(0, 2), initial=0).clip(low), ends.max(axis=(0, 2), initial=0).clip(None, high)])
+        own = self.extremes().clip(low, high)
         return np.where(own[1] > own[0], own, [low, high]).astype(np.float64)
-
-
-def _seen(values: FloatArray, kept: int) -> Seen:
-    return Seen.of(values.reshape(-1, values.shape[2]), kept)
 
 
 def is_usual(sizes: FloatArray) -> NDArray[np.bool_]:

@@ -66,7 +66,7 @@ def _names(modules: dict[str, nn.Module], pick: Any) -> list[tuple[str, bool]]:
             if fnmatchcase(name, str(pick)) and not _is_listing(module) and not inside:
                 names.append(name)
         of_class = (
-            name for name, module in modules.items() if pick in (kind.__name__ for kind in type(module).__mro__)
+            name for name, module in modules.items() if str(pick) in (kind.__name__ for kind in type(module).__mro__)
         )
         names = names or [name for name in of_class if not _is_listing(modules[name])]
     elif isinstance(pick, nn.Module):

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import pytest
 from numpy.testing import assert_allclose
 
@@ -149,6 +152,8 @@ def test_what_was_inserted_keeps_its_ranges_and_is_not_counted_twice():
     with insert(model, "0", noise, torch.tensor([[0.0, 10.0]]), ranges="min_max"):
         assert hn.predict(model, x, noise, standard_error=0.01).rms_error() == pytest.approx(0.1, rel=0.03)
         assert (model(x) - x).std() == pytest.approx(0.1, rel=0.06)
+    with insert(model, "0", OWN, activation=hn.Physical(hn.MachZehnder())):
+        assert_allclose(hn.simulate(model, x, OWN, 1).clean, torch.sin(torch.pi / 2 * x) ** 2, atol=1e-5)
     built = nn.Sequential(AnalogNoise(noise, range=(0, 10)))
     assert hn.simulate(built, x, noise.scaled(4), 5).rms_error() == pytest.approx(0.2, rel=0.03)
 
@@ -195,3 +200,17 @@ def test_mistakes_are_named():
         with pytest.raises(hn.InputError, match=words):
             job()
         assert not any(layer._forward_hooks for layer in model.modules())
+
+
+def test_the_example_writes_both_reports_on_small_models_of_the_same_shapes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("hwnoise.torch.analysis._PREDICTION_S", 0.0)
+    monkeypatch.setattr("hwnoise.report.page.Plot.image", lambda plot, kind: b"")  # other tests draw them
+    main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pretrained_models.py"))["main"]
+    main(
+        ResNet(width=2, classes=5), torch.randn(4, 3, 16, 16), LanguageModel(), {"input_ids": torch.randint(50, (1, 9))}
+    )
+    for page, layer in (("resnet.html", "11.conv2"), ("gpt.html", "blocks.1.c_attn")):
+        text = (tmp_path / page).read_text(encoding="utf-8")
+        assert "The most sensitive layers" in text
+        assert layer in text

@@ -165,6 +165,15 @@ def test_batches_of_any_length_give_the_range_of_them_all():
     assert ends == (min(batch.min() for batch in batches), max(batch.max() for batch in batches))
 
 
+@pytest.mark.parametrize("ranges", ["least_error", "per_channel"])
+def test_ranges_do_not_depend_on_the_batches(ranges):
+    x, found = torch.randn(50, 4, 40, 40) ** 3, []
+    for data in (x, list(x.split(7))):
+        with insert(nn.Identity(), "", of_full_scale(0.01), data, ranges=ranges) as inserted:
+            found.append(list(inserted.state_dict().values())[1])
+    assert torch.equal(*found)
+
+
 def test_mistakes_are_named_and_leave_the_model_as_it_was():
     model, x = encoder(), torch.randn(2, 5, 8)
     for job, words in (

@@ -92,7 +92,8 @@ def command(
         raise InputError("--save is for networks: a PyTorch model's remedies are options of hwnoise.torch.insert")
     if keep is not None and subject.labels is None and not subject.is_module:
         raise InputError(f"--keep needs class labels, and {data} has none")
-    given, options = (subject.net, subject.x, cal, subject.labels), subject.options | {"standard_error": standard_error}
+    given = subject.net, subject.x, cal, subject.labels
+    options: dict[str, Any] = subject.options | {"standard_error": standard_error}
 
     _announce("Predicting")
     found = subject.predicted(cal, standard_error)

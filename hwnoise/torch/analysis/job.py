@@ -34,8 +34,8 @@ from hwnoise.torch.site import Site, on_host
 
 _SHOTS, _TRIAL_S = 1 << 17, 0.05
 _NOISE_NS, _SITE_NS = 4.0, 200_000.0  # for each value, and for each call
-_HALVED_PIECES, _COSTLY_S = 8, 0.5
-_LEAST_PIECES = 8  # of a costly job, so that a part of the data can stand for all of it
+_COSTLY_S, _PIECE_SAMPLES = 0.5, 8
+_LEAST_PIECES, _ENOUGH_PIECES = 8, 32  # of a costly job, so that a part of the data can stand for all of it
 
 
 class Request(NamedTuple):
@@ -103,7 +103,8 @@ class Job:
         self.samples = sum(max(batch.samples, 1) for batch in batches)
         if separable:
             costly = self.cost.seconds * self.samples > _COSTLY_S
-            batches = data.cut(batches, self.cost, _LEAST_PIECES if costly else _HALVED_PIECES if request.halved else 1)
+            pieces = min(max(self.samples // _PIECE_SAMPLES, _LEAST_PIECES), _ENOUGH_PIECES) if costly else 1
+            batches = data.cut(batches, self.cost, max(pieces, _LEAST_PIECES * request.halved))
         self.pieces: list[Piece] = []
         self.pass_s = self.cost.seconds * self.samples + self.cost.call_s * len(batches)
         self._place(batches, marked)
@@ -122,7 +123,7 @@ class Job:
         """Returns the ranges of those sites that the user has placed already."""
         request, analog = self.request, self.request.analog
         layers = dict(self.model.named_modules())
-        present = {name: site for name, layer in layers.items() if (site := marked_site(layer)) is not None}
+        present = {name: found for name, layer in layers.items() if (found := marked_site(layer)) is not None}
         if analog is None and not isinstance(request.noise, Mapping):
             analog = None if isinstance(model_of(request.noise), MatrixModel) else list(present) or None
         picks = picked_layers(self.model, analog, request.noise)
@@ -304,4 +305,4 @@ def mean_squares(change: torch.Tensor) -> FloatArray:
     squares = torch.linalg.vector_norm(change, dim=1).cpu().double().square() / change.shape[1]
     if not squares.isfinite().all():
         raise InputError("the outputs overflow: the weights, x or the noise are far too large")
-    return squares.numpy()
+    return np.asarray(squares.numpy())

@@ -8,7 +8,7 @@ four fifths. So first order is checked against noisy passes, and the layers for 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -106,7 +106,7 @@ def _replaying(job: Job, piece: Piece) -> Iterator[Callable[[set[str]], FloatArr
             if job.sites.get(site) not in names:
                 return site.clean(*arguments)
             state["next"] = -1
-            return site.forward(*arguments)
+            return cast(torch.Tensor, site.forward(*arguments))
 
         state["next"] = 0
         return mean_squares(piece.rows(job.through(piece, visit)).cpu() - piece.clean)
@@ -164,13 +164,13 @@ def _confirmed(job: Job, pieces: list[Piece], expected: dict[str, float]) -> lis
 
 def _unbiased(job: Job, piece: Piece) -> list[str]:
     """The layers that only add noise. What two draws have in common is a bias, such as clipping."""
-    if len(job.models) < 2 * _GROUP:
+    biased = {name for site, name in job.sites.items() if not isinstance(site, AnalogNoise) or site.clips_its_data}
+    if len(job.models) - len(biased) < 2 * _GROUP:
         return []
-    biased = {name for site, name in job.sites.items() if not isinstance(site, AnalogNoise)}
 
     def visit(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
         clean = site.clean(*arguments)
-        if isinstance(site, AnalogNoise) and site in job.sites and clean.numel():
+        if isinstance(site, AnalogNoise) and site in job.sites and job.sites[site] not in biased and clean.numel():
             first, second = (site.forward(*arguments) - clean for _ in range(2))
             terms = clean.numel() // _joined(site, clean)
             slack = _MOST_BIAS + 3 / math.sqrt(terms)

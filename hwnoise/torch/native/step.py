@@ -92,7 +92,7 @@ class NativeStep:
 
     def _tiled(self, rows: torch.Tensor, idle: float = 0.0) -> torch.Tensor:
         spare = self._placement.tiles * self._channels - rows.shape[1]
-        return (functional.pad(rows, (0, spare), value=idle) if spare else rows).unflatten(1, (-1, self._channels))
+        return (functional.pad(rows, (0, spare), value=idle) if spare else rows).reshape(len(rows), -1, self._channels)
 
     def _by_neuron(self, tiles: torch.Tensor) -> torch.Tensor:
         return tiles.flatten(-2)[..., : self._placement.neurons]

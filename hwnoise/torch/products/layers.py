@@ -90,7 +90,7 @@ class _Attention(Instead):
             y = self._linear(getattr(self.site, name), x, weight, bias)
             y = y if extra is None else torch.cat([y, extra.expand(len(y), 1, -1)], 1)
             y = functional.pad(y, (0, 0, 0, 1)) if layer.add_zero_attn and name != "q_proj" else y
-            projected.append(y.unflatten(2, (layer.num_heads, -1)).transpose(1, 2))
+            projected.append(torch.unflatten(y, 2, (layer.num_heads, -1)).transpose(1, 2))
         q, k, v = projected
         mask, dropout, shares = _mask(attn_mask, key_padding_mask, q, k.shape[2]), layer.dropout * layer.training, None
         if need_weights:
@@ -108,7 +108,7 @@ class _Attention(Instead):
 
 def _mask(pairs: torch.Tensor | None, padding: torch.Tensor | None, q: torch.Tensor, keys: int) -> torch.Tensor | None:
     """What is added to the scores (sample, head, query, key)."""
-    masks = [] if pairs is None else [pairs.unflatten(0, q.shape[:2]) if pairs.dim() == 3 else pairs]
+    masks = [] if pairs is None else [torch.unflatten(pairs, 0, q.shape[:2]) if pairs.dim() == 3 else pairs]
     masks += [] if padding is None else [padding.reshape(len(q), 1, 1, -1)]
     added = [one if one.is_floating_point() else torch.where(one, -math.inf, 0.0) for one in masks]
     total = sum(added[1:], added[0]) if added else None
