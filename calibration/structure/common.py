@@ -43,7 +43,7 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
         direction = np.eye(len(sources))[0] if direction is None else direction
         strongest = direction @ sources
         unchanged = sources is mixing and np.mean(((strongest - mixing[0]) * sharpness) ** 2) < _CLEAR**2
-        # The few weakest channels settle that direction. The channels' mean is steadier, where no other source leads it.
+        # The few weakest channels settle that direction. The channels' mean is steadier, unless a mode leads it.
         leads = not unchanged and 2 * strongest**2 @ information > np.sum(sources**2 @ information)
         if leads or _rest_is_one_signed(sources, direction, information):
             direction = sources @ information / np.linalg.norm(sources @ information)

@@ -268,8 +268,9 @@ class Search:
     def _pruned(self, fit: Fit) -> Fit:
         while faint := faint_columns(fit, self._inflation * self._blur(fit)):
             if of_bends := self.fit_to_bends(fit.model):
-                if not (faint := sorted({*faint} & {*faint_columns(of_bends, BEND_INFLATION * self._blur(fit))})):
-                    break
+                faint = sorted({*faint} & {*faint_columns(of_bends, BEND_INFLATION * self._blur(fit))})
+            if not faint:
+                break
             fit = self.without(fit, faint)
         return fit
 

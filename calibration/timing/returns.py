@@ -43,9 +43,8 @@ class _Group:
     def cosines(self) -> FloatArray:
         """Orthonormal contrasts (contrast, return), the slowest first."""
         count = len(self.starts)
-        return np.asarray(np.cos(np.pi * np.outer(np.arange(1, count), np.arange(count) + 0.5) / count)) * np.sqrt(
-            2 / count
-        )
+        angles = np.pi * np.outer(np.arange(1, count), np.arange(count) + 0.5) / count
+        return np.asarray(np.sqrt(2 / count) * np.cos(angles))
 
 
 def _starts(bursts: Sequence[Repeats], interval_s: float | None) -> FloatArray:

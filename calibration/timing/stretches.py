@@ -102,9 +102,9 @@ class Stretches:
 
         parts = self._parts(row, np.vstack([series, np.ones(series.shape[1])]))  # the last row counts the readings
         for index, places in enumerate(self._places.get(row, [])):
-            spread = np.zeros((len(parts[index]), places[-1] + 1))
-            np.add.at(spread, (slice(None), places), parts[index])
-            parts[index] = spread
+            spread = np.zeros((places[-1] + 1, len(parts[index])))
+            np.add.at(spread, places, parts[index].T)
+            parts[index] = spread.T
         whole = [part[:, : part.shape[1] // self.window * self.window] for part in parts]
         windows = np.concatenate(whole, axis=1).reshape(len(series) + 1, -1, self.window)
         windows, counts = windows[:-1], windows[-1]

@@ -127,7 +127,7 @@ def _drift(found: Memories, had: FloatArray, total: float, lines: list[Line], ho
 
     The slowest wander is still growing if its memory is above `levels_off`.
     """
-    total = max(total, found.sizes @ had) / max(1 - sum(line.fraction for line in lines), _LEAST_FRACTION**2)
+    total = max(total, float(found.sizes @ had)) / max(1 - sum(line.fraction for line in lines), _LEAST_FRACTION**2)
     wanders = [
         Wander(fraction=1.0, memory_readings=memory, smooth=bool(smooth)).grown(share, total / size)
         for size, memory, smooth, share in zip(found.sizes, found.memories, found.smooth, had, strict=True)
@@ -152,10 +152,12 @@ def _with_scatter(found: Memories, scatter: float, floor: float, stretches: Stre
     missing = scatter - found.white - shown(found).sum()
     if abs(missing) < _NOTABLE_SHARE * (scatter + floor):
         return found
-    if missing > 0 and not np.any(found.smooth & (found.memories > stretches.duration / 2)):
-        trend = {"sizes": 1e-6 * missing, "memories": 2 * stretches.duration / 3, "smooth": True}
-        found = replace(found, **{name: np.append(getattr(found, name), value) for name, value in trend.items()})
-    slowest = int(np.argmax(found.memories * (found.smooth if missing > 0 else 1)))
+    too_little = missing > 0
+    if too_little and not np.any(found.smooth & (found.memories > stretches.duration / 2)):
+        sizes, memories = np.append(found.sizes, missing), np.append(found.memories, 2 * stretches.duration / 3)
+        found = replace(found, sizes=sizes, memories=memories, smooth=np.append(found.smooth, True))
+        missing -= shown(found)[-1]
+    slowest = int(np.argmax(found.memories * (found.smooth if too_little else 1)))
     wanted = max(shown(found)[slowest] + missing, shown(found)[slowest] / 10)
     for _ in range(_MATCHING_STEPS):
         factors = np.where(np.arange(len(found.sizes)) == slowest, wanted / shown(found)[slowest], 1.0)
@@ -171,9 +173,10 @@ def _within(found: Memories, lines: list[Line], stretches: Stretches) -> tuple[D
     hidden = (found.each(stretches.mean_correlation) * repeats - 1) / (repeats - 1)
     # The means of a few bursts scatter less about their own mean, and that of one burst not at all.
     had = 1 - hidden / bursts
-    total = found.white + found.sizes @ had
+    total = found.white + float(found.sizes @ had)
     drift = _drift(found, had, total, lines, stretches.duration, stretches.duration / _LEVELLED_OFF)
-    return drift, 1 - (1 - sum(line.fraction for line in lines)) * found.sizes @ hidden * (1 - 1 / bursts) / total
+    in_means = float(found.sizes @ hidden) * (1 - 1 / bursts) / total
+    return drift, 1 - (1 - sum(line.fraction for line in lines)) * in_means
 
 
 def with_returns(behaviour: TimeBehaviour, fit: Fit, returns: Returns) -> TimeBehaviour:
