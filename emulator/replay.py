@@ -43,7 +43,8 @@ class Replay:
         ]
         self._dark = [] if recording.dark is None else [_Burst(np.empty(0), recording.dark, None)]
         if (probes := recording.probes) is not None:
-            lit, firsts = [], recording.first_readings()
+            lit: list[_Burst] = []
+            firsts = recording.first_readings()
             for index, is_dark in enumerate(probes.is_dark):
                 burst = _Burst(probes.drive[index], probes.readings[index], _row(probes.times_s, index))
                 (self._dark if is_dark else lit).append(burst)

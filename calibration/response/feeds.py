@@ -11,6 +11,7 @@ from hwnoise.core.probes import Role
 
 _BLOCK_PAIRS, _MOST_PAIRS = 1 << 22, 1 << 28
 _LEAST_RANDOM, _MOST_TERMS, _MOST_PRODUCTS = 24, 16, 1 << 35
+_LEAK = 0.25
 _FALSE_ALARM = 1e-4
 
 
@@ -41,9 +42,12 @@ def find_feeds(seen: Observations) -> IntArray:
         # A mean that cannot be used was nearly always saturated.
         signal = np.where(usable, seen.signal[random], np.max(seen.signal[random], axis=0, where=usable, initial=0.0))
         if (found := _by_curves(seen.drive[random], signal, feeds)) is not None:
-            return found
+            # A channel that reads only a little of what another one does has no drive of its own in that: it is a leak.
+            swing, strongest = signal.std(axis=0), np.zeros(seen.drive.shape[1])
+            np.maximum.at(strongest, found, swing)
+            return _with_spare_drives(found, swing < _LEAK * strongest[found], strongest.size)
     found = _by_correlation(seen.drive, seen.signal, seen.usable, seen.error, feeds)
-    return _with_spare_drives(found, ~seen.usable.any(axis=0), seen.drive.shape[1])
+    return _with_spare_drives(found, seen.usable.sum(axis=0) == 0, seen.drive.shape[1])
 
 
 def _with_spare_drives(feeds: IntArray, silent: BoolArray, drives: int) -> IntArray:

@@ -69,7 +69,7 @@ def fit_formula(
         if others is not None:
             slope = (formula(at + 1e-7, own) - fitted) / 1e-7
             design = np.concatenate([design, slope[..., None] * powers.T * others[:, None]], axis=-1)
-        return np.nan_to_num(design, posinf=0.0, neginf=0.0).clip(-1e100, 1e100)
+        return np.asarray(np.nan_to_num(design, posinf=0.0, neginf=0.0).clip(-1e100, 1e100))
 
     identity, damping = np.eye(values.shape[1]), np.full(len(values), 1e-2)
     with np.errstate(all="ignore"):

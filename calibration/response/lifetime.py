@@ -5,6 +5,7 @@ import numpy as np
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.response.smoothers import TINY
 from hwnoise.core.held_out import GROWN, Lifetime
+from hwnoise.core.noise.drift import Drift
 from hwnoise.core.noise.model import NoiseModel
 from hwnoise.core.probes import Role
 from hwnoise.core.recording import Recording
@@ -20,11 +21,18 @@ def lifetime_of(response: Response, noise: NoiseModel, recording: Recording) -> 
     live = seen.usable[rows].all(axis=0)
     if rows.size < _LEAST_RETURNS or not live.any():
         return None
-    white = sum(term.variance(seen.signal[rows[0]]) for term in noise.terms if term.white) + np.zeros(live.size)
-    scale = np.sqrt(white[live] + (1e-4 * np.abs(seen.signal[:, live]).max(axis=0)) ** 2 + TINY)
+    # Drift that levels off is part of the calibrated error, and so is no reason to calibrate again.
+    steady, wandering = np.zeros((2, live.sum()))
+    for term in noise.terms:
+        drift, variance_of_term = term.drift or Drift(), term.variance(seen.signal[rows[0]])[live]
+        growing = sum(wander.fraction for wander in drift.wanders if wander.growing)
+        steady += (1 - growing) * variance_of_term
+        wandering += (drift.slow_fraction - growing) * variance_of_term
+    scale = np.sqrt(steady + (1e-4 * np.abs(seen.signal[:, live]).max(axis=0)) ** 2 + TINY)
     levels, times = seen.signal[np.ix_(rows, live)] / scale, seen.first_reading[rows].astype(np.float64)
     length, scatter = float(np.ptp(times)), float(np.mean(np.diff(levels, axis=0) ** 2)) / 2
     chance = float(np.mean((seen.half_step[np.ix_(rows - seen.patterns, live)] / scale) ** 2))
+    chance += float(np.mean(wandering / scale**2))
     first, second = np.triu_indices(rows.size, 1)
     lags = (times[second] - times[first]) / length
     moved = np.mean((levels[second] - levels[first]) ** 2, axis=1) - 2 * chance

@@ -82,7 +82,7 @@ class Errors:
 def find_miss(errors: Errors, noise: NoiseModel) -> Miss | None:
     """None if the miss is within chance, or lost in the noise of one reading."""
     squares, usable = errors.squares(), errors.usable
-    counts, live = np.maximum(usable.sum(axis=0), 1), usable.any(axis=0)
+    counts, live = np.maximum(usable.sum(axis=0), 1), usable.sum(axis=0) > 0
     noise_variance = np.mean(noise.variance(errors.signal), axis=0) + (1e-4 * np.ptp(errors.ends, axis=0)) ** 2
     # Each pattern counts once, since its channels may share their noise.
     by_pattern = (squares / noise_variance).sum(axis=1) / usable.sum(axis=1)

@@ -136,7 +136,7 @@ def _with_probes(
 ) -> Observations:
     """The probes borrow their noise level from the patterns, whose `variance` was fitted."""
     lit = np.flatnonzero(~probes.is_dark & probes.usable.any(axis=1))
-    bursts = [probes.bursts[row] for row in lit]
+    bursts = [probes.bursts[row] for row in lit.tolist()]
     signal, usable = probes.signal[lit], probes.usable[lit] & found.usable.any(axis=0)
     drive = np.array([burst.drive for burst in bursts], np.float64)
     if not lit.size or not recordings or _were_rescaled(found, drive, signal * usable):
@@ -174,4 +174,4 @@ def _were_rescaled(patterns: Observations, drive: FloatArray, signal: FloatArray
 def _half_step(burst: Repeats) -> FloatArray:
     readings, half = burst.take(), len(burst) // 2
     with np.errstate(invalid="ignore"):
-        return np.asarray(readings[-half:].mean(axis=0) - readings[:half].mean(axis=0)) / 2
+        return np.asarray((readings[-half:].mean(axis=0) - readings[:half].mean(axis=0)) / 2)

@@ -11,7 +11,7 @@ _ROUNDS = 8
 
 
 def distances(channels: int) -> IntArray:
-    return np.abs(np.arange(channels) - np.arange(channels)[:, None])
+    return np.asarray(np.abs(np.arange(channels) - np.arange(channels)[:, None]))
 
 
 def usual_shares(normal: FloatArray, pull: FloatArray, shares: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -115,7 +115,9 @@ def choose_family(points: Points) -> Family:
     points = points.some(_SAMPLED_CHANNELS)
     options, dispersion, residual = _options(points)
     alike = _alike(points, residual)
-    basis, own = min(options.items(), key=lambda option: _cost(*option[1], dispersion, _TERM_COST).mean())
+    basis, own = min(
+        options.items(), key=lambda option: _cost(option[1][0], option[1][1], dispersion, _TERM_COST).mean()
+    )
     roomy = (
         basis if basis.splines else Basis(min(basis.terms + 4, max(each.terms for each in options if not each.splines)))
     )

@@ -134,9 +134,9 @@ def _refitted(noise: NoiseModel, points: Points) -> tuple[NoiseModel, FloatArray
     gain = np.ones(channels) * (1.0 if noise.gain is None else noise.gain)
     before = gain[:, None] * curve(points.drive.T).T
     pull = points.weight * before
-    ratio = np.where(live, (pull * points.signal).sum(axis=1) / ((pull * before).sum(axis=1) + TINY), 1.0)
+    ratio: FloatArray = np.where(live, (pull * points.signal).sum(axis=1) / ((pull * before).sum(axis=1) + TINY), 1.0)
     ratio = np.where(_is_clear(points.misfit(before), points.misfit(ratio[:, None] * before), points), ratio, 1.0)
-    fitted = ratio[:, None] * before
+    fitted: FloatArray = ratio[:, None] * before
     moved = f"The gains moved by up to {percent(float(np.abs(ratio - 1).max()))}"
     if not isinstance(curve, Table):
         spans = np.sort(spans_of(noise) * ratio, axis=0)

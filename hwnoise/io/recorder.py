@@ -66,7 +66,7 @@ def record(
                 store(0, dark=_shaped(device.measure_dark(dark_repeats), (dark_repeats, device.channels)))
             for first in range(finished, len(drive), patterns_per_call):
                 part = drive[first : first + patterns_per_call]
-                for index in np.flatnonzero((probes.before - first) // len(part) == 0) if probes else ():
+                for index in np.flatnonzero((probes.before - first) // len(part) == 0).tolist() if probes else ():
                     assert probes is not None
                     probed_readings = _probed(device, probes, index)
                     store(index, probe_readings=probed_readings, probe_times_s=clock.times_s(1, probes.repeats))

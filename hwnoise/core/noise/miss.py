@@ -78,7 +78,7 @@ class SettingError(Term):
         return np.sqrt(np.maximum(1 - (shared**2).sum(axis=1), 0.0)), shared
 
     def sources(self, channels: int) -> int:
-        return channels + self._shares(channels)[1].shape[1]
+        return channels + int(self._shares(channels)[1].shape[1])
 
     def sample(self, signal: FloatArray, draws: FloatArray) -> FloatArray:
         channels, sd = signal.shape[-1], self.miss.sd_at(signal)

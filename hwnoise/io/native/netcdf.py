@@ -174,7 +174,8 @@ def _finished_probes(fields: dict[str, Any], finished: int) -> Probes | None:
     if not (count := int(np.sum(np.asarray(fields.get("probe_before", ())) < finished))):
         return None
     cut = {name.removeprefix(_PROBE): array[:count] for name, array in fields.items() if name.startswith(_PROBE)}
-    return Probes(**(cut | ({"times_s": None} if np.isnan(cut["times_s"]).any() else {})))
+    times_s = cut.pop("times_s")
+    return Probes(**cut, times_s=None if np.isnan(times_s).any() else times_s)
 
 
 def read_netcdf(path: PathLike) -> Recording:
