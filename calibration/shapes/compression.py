@@ -4,6 +4,7 @@ A bend in the mean alone does not show it, since a modulator bends the mean and 
 proposes a curve, and the variances decide. Where the mean shows none, they must make the case alone.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,8 @@ _CURVE_MISS = 0.3  # of the bend, by which the means may miss the proposed curve
 _SAMPLED_READINGS = 1 << 16
 _SUSPECT = 2.5  # standard errors under the estimated loss, for its lower bound
 _PROPOSED_BETTER, _CLEARLY_BETTER = 0.5, 8.0  # in log-likelihood; the second is 4 standard errors
+_SLOPE_FLOORS = (0.2, 0.4)  # of the steepest slope: what noise of 10% and 20% of the drive gives on a fringe
+_ROUGH_SLOPE = 0.2  # of the gain in likelihood, which true drive noise can lose because it is taken to first order
 _PARAMETER_COST = 2.0  # in log-likelihood: what a term needs to be significant at 5%
 
 
@@ -39,10 +42,21 @@ def with_compression(fit: Fit, *, by_means_only: bool = False) -> tuple[Fit, Pro
     if not by_means_only and _least_loss(fit, top) > _LEAST_LOSS:
         few = cells.narrowed(cells.some_channels(_SAMPLED_READINGS))
         compressed = under(fit, compression=_likeliest(under(replace(fit, cells=few)), top).cells.compression)
-        if min(lead_of(compressed, fit), _lead_with_drives(compressed, fit)) > _CLEARLY_BETTER:
+        # It must beat drive noise by itself. Added to that, a free curve would only patch what the slope gets wrong.
+        needed = max(_CLEARLY_BETTER, _ROUGH_SLOPE * lead_of(compressed, fit))
+        if all(lead_of(compressed, rival) > needed for rival in _with_drive_noise(fit)):
             assert compressed.cells.compression is not None
             return compressed, _problem(compressed.cells.compression, top, sure=True)
     return fit, None
+
+
+def _with_drive_noise(fit: Fit) -> Iterator[Fit]:
+    """Large drive noise also reaches where the response is flat, so the slope is tried with floors under it."""
+    yield under(fit, with_drives=True)
+    if (slope := fit.cells.slope) is not None:
+        for floor in _SLOPE_FLOORS:
+            blurred = np.hypot(slope, floor * np.abs(slope).max(axis=0)) * ~fit.cells.is_dark[:, None]
+            yield under(fit, with_drives=True, slope=np.copysign(blurred, slope))
 
 
 def _shot_cost(fit: Fit) -> float:

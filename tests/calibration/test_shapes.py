@@ -214,3 +214,11 @@ def test_a_response_that_follows_the_converter_keeps_its_error(rng, steps):
     wanted = rng.uniform(*model.span, (2000, 4))
     errors = device.measure(model.drive_for(wanted).clip(0, 1))[:, 0] - wanted
     assert model.variance(wanted).mean() == pytest.approx(np.mean(errors**2), rel=0.3)
+
+
+@pytest.mark.parametrize("deviation", [0.1, 0.2])
+def test_large_drive_noise_is_no_saturation(rng, deviation):
+    light = np.sin(np.pi / 2 * rng.normal(DRIVE, deviation)) ** 2 * (DRIVE > 0)
+    assert "saturation" not in codes(
+        calibrated(light * rng.normal(1, 0.03, DRIVE.shape) + rng.normal(0, 0.014, DRIVE.shape))
+    )
