@@ -83,7 +83,7 @@ class Watcher:
 
 def is_frozen() -> bool:
     """Noise is never stored with the weights, and a trace or an export would freeze one draw of it."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()  # type: ignore[attr-defined,no-untyped-call,no-any-return]
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()  # type: ignore[attr-defined,no-untyped-call]
 
 
 def on_host(tensor: torch.Tensor) -> Any:

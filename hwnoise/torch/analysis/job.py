@@ -34,8 +34,8 @@ from hwnoise.torch.site import Site, on_host
 
 _SHOTS, _TRIAL_S = 1 << 17, 0.05
 _NOISE_NS, _SITE_NS = 4.0, 200_000.0  # for each value, and for each call
-_COSTLY_S, _PIECE_SAMPLES = 0.5, 8
-_LEAST_PIECES, _ENOUGH_PIECES = 8, 32  # of a costly job, so that a part of the data can stand for all of it
+_COSTLY_S = 0.5
+_LEAST_PIECES = 8  # of a costly job, so that a part of the data can stand for all of it
 
 
 class Request(NamedTuple):
@@ -103,8 +103,7 @@ class Job:
         self.samples = sum(max(batch.samples, 1) for batch in batches)
         if separable:
             costly = self.cost.seconds * self.samples > _COSTLY_S
-            pieces = min(max(self.samples // _PIECE_SAMPLES, _LEAST_PIECES), _ENOUGH_PIECES) if costly else 1
-            batches = data.cut(batches, self.cost, max(pieces, _LEAST_PIECES * request.halved))
+            batches = data.cut(batches, self.cost, _LEAST_PIECES if costly or request.halved else 1)
         self.pieces: list[Piece] = []
         self.pass_s = self.cost.seconds * self.samples + self.cost.call_s * len(batches)
         self._place(batches, marked)

@@ -44,7 +44,7 @@ class NativeStep:
         driven, beyond = self.driven(rows)
         outputs, clipped = self.detected(self.noisy(driven, generator))
         if self._readings > 1:
-            outputs, clipped = outputs.unflatten(0, (len(rows), -1)).mean(1), clipped // self._readings
+            outputs, clipped = torch.unflatten(outputs, 0, (len(rows), -1)).mean(1), clipped // self._readings
         return outputs, beyond + clipped
 
     def driven(self, rows: torch.Tensor) -> tuple[torch.Tensor, Any]:

@@ -129,7 +129,8 @@ class NativeTerms:
 
     def _by_tile(self, series: torch.Tensor) -> torch.Tensor:
         """From (row, time, source) to (row, reading, tile, source)."""
-        return series.unflatten(1, (self._schedule.tiles, -1))[:, :, self._schedule.lead_in :].transpose(1, 2)
+        by_tile = torch.unflatten(series, 1, (self._schedule.tiles, -1))
+        return by_tile[:, :, self._schedule.lead_in :].transpose(1, 2)
 
     def _normals(self, term: Term, like: torch.Tensor, sources: int, generator: torch.Generator | None) -> torch.Tensor:
         def white(*shape: int) -> torch.Tensor:

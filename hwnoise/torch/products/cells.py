@@ -31,7 +31,7 @@ class Written(NamedTuple):
         """Outputs (..., output) from sums (..., column), and the sums of the inputs."""
         if model.channels_per_weight == 2:
             sums = sums[..., ::2] - sums[..., 1::2]
-        outputs = sums * (self.scale * self.compensation)
+        outputs: torch.Tensor = sums * (self.scale * self.compensation)
         return outputs + totals * self.offset if model.encoding == "offset" else outputs
 
 

@@ -62,7 +62,7 @@ class Patches(Vectors):
         area = math.prod(self.kernel)
         first, last = part.start // area, math.ceil(part.stop / area)
         filters = functional.pad(matrix[part].T, (part.start - first * area, last * area - part.stop))
-        channels = x.unflatten(1, (self.groups, -1))[:, :, first:last].flatten(1, 2)
+        channels = torch.unflatten(x, 1, (self.groups, -1))[:, :, first:last].flatten(1, 2)
         return self.exact(channels, filters.reshape(len(filters), -1, *self.kernel), None).movedim(1, -1)
 
     def arranged(self, outputs: torch.Tensor) -> torch.Tensor:
