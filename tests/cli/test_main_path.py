@@ -39,7 +39,7 @@ def test_from_a_bench_file_to_a_twin(cli, run):
 def test_a_recording_explains_itself_to_xarray(run):
     with xarray.open_dataset(run, engine="h5netcdf") as dataset:
         assert dataset["readings"].dims == ("pattern", "repeat", "channel")
-        assert dataset.attrs["format_version"] == 1
+        assert dataset.attrs["format_version"] == 2
         np.testing.assert_array_equal(dataset["readings"], hn.read_recording(run).readings)
 
 
