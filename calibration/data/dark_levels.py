@@ -12,6 +12,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray
 
 _CLEAR = 3.5  # standard errors, which chance reaches in 1 of 2,000 recordings or fewer
 _LEAST_RETURNS = 3
+_FAR_APART = 5.0  # the ratio of two channels' dark noise
 _MOST_CONSTANT = 0.25  # of the returns. Sparse counts leave more, and their means are far from Gaussian.
 _STEADY_COURSE = 2.3  # standard errors, for one series: of a few returns, even a straight line gives only 2.7
 
@@ -71,10 +72,13 @@ def _track(dark: Repeats, mean: FloatArray, variance: FloatArray, known: BoolArr
     trusted = returns.finite & known & (sigmas(ratio, dof) < _CLEAR)
     if sigmas(np.median(ratio), dof * len(dark.returns)) > _CLEAR or not trusted.any(axis=1).all():
         return steady
-    shifts = np.where(trusted, returns.mean - mean, 0.0)
+    # In units of each channel's noise where they differ, or the loudest one's error would move the dark of all.
+    noise = np.sqrt(np.where(variance > 0, variance, variance.max()))
+    unit = noise if noise.max() > _FAR_APART * noise.min() else np.ones_like(noise)
+    shifts = np.where(trusted, returns.mean - mean, 0.0) / unit
     common = shifts.sum(axis=1, keepdims=True) / trusted.sum(axis=1, keepdims=True)
     own, share = (shifts - common) * trusted, repeats / len(dark)
-    moves = _lasting(common, share) + _lasting(own, share)
+    moves = unit * (_lasting(common, share) + _lasting(own, share))
     if not moves.any():
         return steady
     return _Track(np.array([burst.middle for burst in dark.returns]), first + moves)

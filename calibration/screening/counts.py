@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from hwnoise.calibration.data.cells import Cells, Moments
+from hwnoise.calibration.fit.chi_square import sigmas
 from hwnoise.core.arrays import FloatArray
 
 _FANO = (0.8, 1.25)  # variance over mean, in steps: 1 for Poisson counts, with room for dead time and afterpulses
+_OFF_POISSON, _MOSTLY = 3.0, 0.75  # standard errors, within which this share of the cells must lie
 _UNSEEN = 3.0  # counts that can be expected, at 95%, where none was seen
 _LEAST_SURE = 100  # photons, from which that ratio is known well enough
 
@@ -35,9 +37,20 @@ def zero_of_counts(cells: Cells, moments: Moments, step: FloatArray) -> FloatArr
             np.sum(weight * variance / (1 + mean), where=part) / np.sum(weight * mean / (1 + mean), where=part)
             for part in (dim, True)
         )
-        if _FANO[0] < dimmer < _FANO[1] and whole > _FANO[0]:
+        if _FANO[0] < dimmer < _FANO[1] and whole > _FANO[0] and _each_fits(cells, floor, step):
             return floor
     return None
+
+
+def _each_fits(cells: Cells, floor: FloatArray, step: FloatArray) -> bool:
+    """Whether the darkest cells are Poisson one by one. A converter's offsets and noise can be so on average."""
+    unit = np.where(step > 0, step, 1.0)
+    mean, variance = (cells.mean - floor) / unit, cells.variance / unit**2
+    in_dark = cells.usable & cells.is_dark[:, None]
+    darkest = in_dark if in_dark.any() else cells.usable & (mean <= np.median(mean[cells.usable]))
+    errors = sigmas(np.divide(variance, mean, out=np.ones_like(mean), where=mean > 0), cells.dof[:, None])
+    inside = (np.abs(errors) < _OFF_POISSON) | ((_FANO[0] * mean < variance) & (variance < _FANO[1] * mean))
+    return bool(inside[darkest].mean() >= _MOSTLY)
 
 
 def as_counts(cells: Cells, zero: FloatArray, step: FloatArray) -> Cells:

@@ -65,7 +65,7 @@ def channel_rates(counts: IntArray, readings: FloatArray) -> FloatArray | float:
     if sigmas(misfit, dof / (1 + np.mean(0.5 / expected))) < _UNEQUAL:
         return common
     own = counts / np.maximum(readings, 1)
-    return shrunk(own, common / np.maximum(readings, 1), seen).clip(0, 1)
+    return shrunk(own, common / np.maximum(readings, 1), seen)
 
 
 def _condensed(sizes: FloatArray) -> FloatArray:

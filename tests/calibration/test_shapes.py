@@ -222,3 +222,13 @@ def test_large_drive_noise_is_no_saturation(rng, deviation):
     assert "saturation" not in codes(
         calibrated(light * rng.normal(1, 0.03, DRIVE.shape) + rng.normal(0, 0.014, DRIVE.shape))
     )
+
+
+def test_unequal_dark_counts_stay_with_their_channels(rng):
+    dark = np.linspace(1, 8, 8)
+    np.testing.assert_allclose(calibrated(rng.poisson(20 * DRIVE + dark)).noise.dark_offset, dark, atol=0.7)
+
+
+def test_offsets_that_match_the_noise_on_average_are_no_counts(rng):
+    values = np.round(np.linspace(1, 17, 8) + 3 * DRIVE + rng.normal(0, 3 + DRIVE))
+    assert calibrated(values).noise.counting is None
