@@ -52,6 +52,8 @@ def with_common_source(fit: Fit, model: Model, carrier: Carrier, inflation: floa
         loadings = direction @ sources
         # A channel that hardly sees the source takes the usual loading, and not its own error.
         trust = 1 - 1 / (1 + (np.average(loadings, weights=information) * sharpness / _CLEAR) ** 4)
+        if not (trust * brightness) @ loadings > 0:  # the sources have lost all their variance
+            break
         mean = np.average(loadings, weights=trust * brightness)
         found = SharedColumn("all", carrier, 1 + trust * (loadings / mean - 1))
         _, sizes, rest = np.linalg.svd(sources - np.outer(direction, loadings), full_matrices=False)

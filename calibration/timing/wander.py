@@ -45,7 +45,8 @@ class _Scales:
         """If these are the terms that drift."""
         sums, curves = self.sums, {}
         for term, change in zip(terms, sums.changes(self.excess, terms), strict=True):
-            floor = max(sums.total[term] / sums.information[term, term] - self.steady[term], 0.0)
+            seen = sums.information[term, term]  # none for a gain, if only the dark is long enough to study
+            floor = max(sums.total[term] / seen - self.steady[term], 0.0) if seen > 0 else 0.0
             dof = sums.dof[term] * self.stretches.scale_dof()
             curves[term] = Curve(
                 self.steady[term] + change, np.full_like(dof, floor), dof, self.stretches.expected_scales

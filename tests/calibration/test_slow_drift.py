@@ -142,3 +142,11 @@ def test_quiet_channels_stay_quiet_beside_two_whose_gains_walk():
     found = hn.calibrate(hn.Recording(y[1:], dark=y[0])).noise.covariance(x[-1, 0])
     np.testing.assert_allclose(np.diag(found)[[0, 3]], 5e-5**2, rtol=0.2)
     assert found[1, 2] > 0.8 * np.sqrt(found[1, 1] * found[2, 2])
+
+
+def test_the_returns_show_a_drifting_gain_where_the_patterns_are_too_short_to():
+    rng = np.random.default_rng(0)
+    device = PlainDevice(lambda x, t: x * (1 + 2e-4 * t[:, None]) + rng.normal(0, 1e-3, x.shape), 3)
+    cal = hn.calibrate(hn.acquire(device, repeats=4))
+    had = np.var(2e-4 * np.arange(device.count))
+    assert 2 * cal.estimates["multiplicative"].value == pytest.approx(had, rel=0.6)
