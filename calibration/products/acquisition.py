@@ -13,12 +13,12 @@ from hwnoise.calibration.products.writes import Writes
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.device import MatrixDevice, Seekable
 from hwnoise.core.errors import DeviceError, FileError, InputError
-from hwnoise.core.products.recording import MatrixRecording, Role
+from hwnoise.core.products.recording import MatrixRecording, VectorRole
 from hwnoise.core.progress import progress_bar
 from hwnoise.io.atomic import PathLike, sole_writer
 from hwnoise.io.importing.recordings import reading_errors
 from hwnoise.io.native import matrix_recordings
-from hwnoise.io.native.netcdf import Slots
+from hwnoise.io.native.netcdf import InPlaceWriter
 
 
 def acquire_products(
@@ -110,7 +110,7 @@ def _measure(
     progress: bool | None,
 ) -> None:
     """Fills the readings of the unfinished writes."""
-    slots, repeated = None if out is None else Slots(out), plan.roles == Role.REPEATED
+    slots, repeated = None if out is None else InPlaceWriter(out), plan.roles == VectorRole.REPEATED
     bursts = (~repeated, plan.inputs[~repeated], 1), (repeated, plan.inputs[repeated][:: plan.repeats], plan.repeats)
     with progress_bar("writing and measuring", recording.writes, progress, done=finished) as advance:
         for write in range(finished, recording.writes):

@@ -30,7 +30,7 @@ _LEAST_FURTHER_WRITES = 60
 
 
 @dataclass(frozen=True)
-class Cells:
+class WeightCells:
     """Weights are shares of `scale`, the reading of the mean cell's largest weight under a full input."""
 
     model: MatrixModel
@@ -70,7 +70,7 @@ def mean_over_cells(values: FloatArray, chosen: BoolArray) -> Estimate:
     return skewed(bounded(mean, error, float(stdtrit(count - 1, 0.975))), math.sqrt(2 / count))
 
 
-def fit_cells(writes: Writes) -> Cells:
+def fit_cells(writes: Writes) -> WeightCells:
     recording = writes.recording
     settings, levels = recording.weights, recording.levels
     seconds = levels + 1 + np.flatnonzero((settings[levels + 1 :] == settings[levels:-1]).all(axis=(1, 2)))
@@ -99,7 +99,7 @@ def fit_cells(writes: Writes) -> Cells:
     # A nonlinear readout gives the two fits opposite fixed errors, which lower the misses. None is less than a rewrite.
     missed = misses(model, scale, scored)
     missed = missed + max(between.mean() / scale**2 - missed.mean(), 0.0)
-    return Cells(model, scale, ladder.scale_error, stuck, programming, settings[scored], missed)
+    return WeightCells(model, scale, ladder.scale_error, stuck, programming, settings[scored], missed)
 
 
 class _Ladder:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hwnoise.calibration.products import estimates as shared
-from hwnoise.calibration.products.cells import Cells, fit_cells, mean_over_cells
+from hwnoise.calibration.products.cells import WeightCells, fit_cells, mean_over_cells
 from hwnoise.calibration.products.growth import Growth
 from hwnoise.calibration.products.reading_noise import HeldOutProducts, converter_of, fit_reading_noise
 from hwnoise.calibration.products.wording import growth_finding
@@ -80,7 +80,7 @@ def calibrate_device(recording: MatrixRecording) -> Calibration:
     )
 
 
-def _read_sd(variance: float, error: float, cells: Cells) -> Estimate:
+def _read_sd(variance: float, error: float, cells: WeightCells) -> Estimate:
     error = math.hypot(error, 2 * variance * cells.scale_error)
     return shared.root_of(shared.bounded(variance, error), abs(cells.scale))
 
@@ -110,7 +110,7 @@ def _readout_estimates(growth: Growth, recording: MatrixRecording) -> dict[str, 
     return {name: estimate for name, estimate in found.items() if together or not name.endswith("_correlated")}
 
 
-def _programming_by_weight(cells: Cells) -> float | FloatArray:
+def _programming_by_weight(cells: WeightCells) -> float | FloatArray:
     """What held-out writes differ from the model by: one number, or a list by weight if they clearly depend on it."""
     from scipy.special import chdtri
 
@@ -131,7 +131,7 @@ def _programming_by_weight(cells: Cells) -> float | FloatArray:
 
 
 def _problems(
-    writes: Writes, cells: Cells, estimates: dict[str, Any], missed_share: float
+    writes: Writes, cells: WeightCells, estimates: dict[str, Any], missed_share: float
 ) -> Iterator[tuple[str, str]]:
     if left := writes.recording.unfinished_writes:
         yield "interrupted", f"The run stopped with {left} writes to go. The estimates are less sure. Resume it."
@@ -170,7 +170,7 @@ def _problems(
         yield "not_identifiable", f"These readings cannot give {unknown}. Lower the light, so that more vectors count."
 
 
-def _findings(matrix: MatrixModel, cells: Cells) -> Iterator[str]:
+def _findings(matrix: MatrixModel, cells: WeightCells) -> Iterator[str]:
     if isinstance(curve := matrix.cell_response, Table):
         whose = "Each cell has a curve of its own" if curve.signal.ndim == 2 else "The cells share a curved response"
         yield f"{whose}, which `run` undoes."

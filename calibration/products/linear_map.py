@@ -31,7 +31,7 @@ def scatter_of(values: FloatArray) -> FloatArray:
 
 
 @dataclass(frozen=True)
-class Moments:
+class CrossMoments:
     """The means of the inputs x and the readings y, and the sums of products about those."""
 
     rows: int
@@ -43,7 +43,7 @@ class Moments:
     """Only the diagonal."""
 
     @classmethod
-    def of(cls, x: NDArray[Any], y: NDArray[Any]) -> "Moments":
+    def of(cls, x: NDArray[Any], y: NDArray[Any]) -> "CrossMoments":
         mean_x, mean_y = x.mean(axis=0, dtype=np.float64), y.mean(axis=0, dtype=np.float64)
 
         def sums(blocks: Iterator[slice]) -> list[FloatArray]:
@@ -71,7 +71,7 @@ class LinearMap:
     leave the rest of the weights at what was intended.
     """
 
-    def __init__(self, moments: Moments, intended: FloatArray | None) -> None:
+    def __init__(self, moments: CrossMoments, intended: FloatArray | None) -> None:
         self.moments = moments
         self.gains = None if intended is None else moments.gains(intended)
         self.scaled_intended = np.zeros_like(moments.xy) if intended is None else intended * self.gains

@@ -10,7 +10,7 @@ import numpy as np
 
 from hwnoise.core.arrays import FloatArray, IntArray, whole_number
 from hwnoise.core.device import MatrixDevice
-from hwnoise.core.products.recording import Role
+from hwnoise.core.products.recording import VectorRole
 
 _LEVELS, _TWINS, _REPEATS = 11, 4, 8
 LEAST_WRITES = 9  # five levels, and two matrices twice
@@ -75,10 +75,11 @@ def _vectors(drives: int, repeats: int) -> tuple[FloatArray, IntArray]:
         return np.concatenate([np.zeros((4, drives)), switched(shares)])
 
     sent_once = {
-        Role.FIRST_HALF: half(),
-        Role.SECOND_HALF: half(),
-        Role.GRADED: switched(np.full(_GRADED, 0.3)) * ((np.arange(_GRADED) + rng.random(_GRADED)) / _GRADED)[:, None],
-        Role.HELD_OUT: switched(np.linspace(0.15, 1, _HELD_OUT)) * rng.random((_HELD_OUT, drives)),
+        VectorRole.FIRST_HALF: half(),
+        VectorRole.SECOND_HALF: half(),
+        VectorRole.GRADED: switched(np.full(_GRADED, 0.3))
+        * ((np.arange(_GRADED) + rng.random(_GRADED)) / _GRADED)[:, None],
+        VectorRole.HELD_OUT: switched(np.linspace(0.15, 1, _HELD_OUT)) * rng.random((_HELD_OUT, drives)),
     }
     # Read noise follows the sum of the squared inputs, and photon noise their sum: so both size and number vary.
     sizes = np.repeat([1.0, 0.5, 0.2], 4)[:, None] * switched(np.tile([0.0, 0.1, 0.35, 0.9], 3))
@@ -86,4 +87,4 @@ def _vectors(drives: int, repeats: int) -> tuple[FloatArray, IntArray]:
     roles = np.concatenate([np.full(len(vectors), role) for role, vectors in sent_once.items()])
     order = rng.permutation(len(roles))
     inputs = np.concatenate([np.concatenate(list(sent_once.values()))[order], repeated])
-    return inputs, np.concatenate([roles[order], np.full(len(repeated), Role.REPEATED)]).astype(np.uint8)
+    return inputs, np.concatenate([roles[order], np.full(len(repeated), VectorRole.REPEATED)]).astype(np.uint8)

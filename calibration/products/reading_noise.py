@@ -12,7 +12,7 @@ from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.estimate import Estimate
 from hwnoise.core.products.model import ProductEvidence
-from hwnoise.core.products.recording import Role
+from hwnoise.core.products.recording import VectorRole
 from hwnoise.core.products.scatter import GrowthName, Load
 
 _RESOLVED = 0.35  # in squared steps of the ADC: with less variance, repeats no longer show the rounding as noise
@@ -91,7 +91,9 @@ def _fit_residuals(writes: Writes, modelled: FloatArray) -> tuple[FloatArray, Lo
     mix M of the readings' noises. So its variance is the mix M² of theirs, and its load is too.
     """
     recording, residuals, loads, free = writes.recording, [], [], []
-    summed = (recording.roles <= Role.SECOND_HALF) & (recording.inputs.sum(axis=1) >= min(3, recording.drives // 2))
+    summed = (recording.roles <= VectorRole.SECOND_HALF) & (
+        recording.inputs.sum(axis=1) >= min(3, recording.drives // 2)
+    )
     for write in range(recording.levels, recording.writes)[:_MOST_WRITES]:
         rows = summed & writes.usable[write] & recording.inputs.any(axis=1)
         columns = np.column_stack([np.ones(rows.sum()), recording.inputs[rows]])
@@ -114,7 +116,7 @@ class HeldOutProducts:
 
     def __init__(self, writes: Writes) -> None:
         recording, self._writes = writes.recording, writes
-        self._random, rows = slice(recording.levels, None), recording.roles == Role.HELD_OUT
+        self._random, rows = slice(recording.levels, None), recording.roles == VectorRole.HELD_OUT
         self._kept, self._inputs = writes.usable[self._random, rows].ravel(), recording.inputs[rows]
         if self._kept.sum() < 8:
             raise InputError("nearly every random vector overloads the readout: lower the light or the gain")

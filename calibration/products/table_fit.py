@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwnoise.calibration.products.growth import fit_growth
-from hwnoise.calibration.products.linear_map import LinearMap, Moments, scatter_of
+from hwnoise.calibration.products.linear_map import CrossMoments, LinearMap, scatter_of
 from hwnoise.calibration.products.order import batch_length, batch_offsets, slow_directions
 from hwnoise.calibration.products.shape import fit_bend, fit_tails, rails_of
 from hwnoise.core.arrays import BoolArray, FloatArray, IntArray
@@ -70,7 +70,7 @@ class TableFit:
 
     def _fit(self, y: NDArray[Any]) -> None:
         kept = ~self.gross
-        self.map = LinearMap(Moments.of(*((self.x, y) if kept.all() else (self.x[kept], y[kept]))), self.intended)
+        self.map = LinearMap(CrossMoments.of(*((self.x, y) if kept.all() else (self.x[kept], y[kept]))), self.intended)
         self.residuals, self.totals = self.map.held_out(self.x, y, kept)
         self.covariance = scatter_of(self.residuals) / len(y)
 
@@ -82,7 +82,7 @@ class TableFit:
             x, y = self.x[first : first + rows], self.y[first + shift : first + shift + rows]
             if _constant_columns(x).all() or _constant_columns(y).all():
                 return np.inf
-            return float((LinearMap(Moments.of(x, y), None).held_out(x, y, np.ones(rows, bool))[0] ** 2).mean())
+            return float((LinearMap(CrossMoments.of(x, y), None).held_out(x, y, np.ones(rows, bool))[0] ** 2).mean())
 
         if np.diag(self.covariance).mean() > 0.05 * self.variance and len(self.y) > 2 * self.x.shape[1] + 32:
             least, shift = min((unexplained(shift), shift) for shift in _SHIFTS)

@@ -9,7 +9,7 @@ from hwnoise.calibration.products.shape import rails_of
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.response import Linear, Table
-from hwnoise.core.products.recording import MatrixRecording, Role
+from hwnoise.core.products.recording import MatrixRecording, VectorRole
 from hwnoise.emulator.sampling.cells import steps_to_one
 
 _SURE = 5.0  # standard errors
@@ -37,7 +37,7 @@ class Writes:
 
     def __init__(self, recording: MatrixRecording) -> None:
         self.recording, readings = recording, recording.readings
-        repeated = recording.roles == Role.REPEATED
+        repeated = recording.roles == VectorRole.REPEATED
         self.repeats = int(np.argmax(recording.inputs[repeated].any(axis=1)))  # the first repeated vector is 0
         # On a quiet device, equal vectors or even levels would pile readings up as a rail does.
         distinct = np.unique(recording.inputs, axis=0, return_index=True)[1]
@@ -76,7 +76,7 @@ class Writes:
 
     def bursts(self) -> tuple[FloatArray, FloatArray, BoolArray]:
         """The repeated vectors (burst, drive), their readings (write, burst, repeat, channel), and which are usable."""
-        recording, rows = self.recording, self.recording.roles == Role.REPEATED
+        recording, rows = self.recording, self.recording.roles == VectorRole.REPEATED
         shape = (recording.writes, -1, self.repeats)
         usable = np.asarray(self.usable[:, rows].reshape(shape).all(axis=2))
         readings = recording.readings[:, rows].reshape(*shape, recording.channels)
@@ -94,7 +94,9 @@ class Writes:
         return np.asarray(1 / (expected + 0.02 * variances[full].max() + self.step**2 / 12))
 
     def _fits(self) -> FloatArray:
-        return np.array([[self._fit(write, role) for write in range(self.recording.writes)] for role in list(Role)[:2]])
+        return np.array(
+            [[self._fit(write, role) for write in range(self.recording.writes)] for role in list(VectorRole)[:2]]
+        )
 
     def _spikes(self, fits: FloatArray) -> BoolArray:
         """The fits' vectors with a reading far beyond that vector's usual residual. One would spoil a whole column."""
@@ -110,7 +112,7 @@ class Writes:
             spikes[:, rows] = ((sizes > _SPIKE) & (sizes == sizes.max(axis=1, keepdims=True))).any(axis=2)
         return spikes if spikes.mean() < _MOST_SPIKES else np.zeros_like(spikes)
 
-    def _fit(self, write: int, role: Role) -> FloatArray:
+    def _fit(self, write: int, role: VectorRole) -> FloatArray:
         """The intercept, and then a slope for each input."""
         rows = (self.recording.roles == role) & self.usable[write]
         columns = np.column_stack([np.ones(rows.sum()), self.recording.inputs[rows]])
@@ -134,7 +136,7 @@ class Writes:
 
     def _input_curve(self, leak: float) -> InputCurve:
         """The polynomial through (0, leak) and (1, 1), and the converter's bits, of the least information criterion."""
-        recording, rows = self.recording, self.recording.roles == Role.GRADED
+        recording, rows = self.recording, self.recording.roles == VectorRole.GRADED
         drives, on = recording.inputs[rows].max(axis=1), recording.inputs[rows] > 0
         usable = self.usable[:, rows, None]
         full = [np.where(usable, on @ slopes, 0.0) for slopes in self.slopes]

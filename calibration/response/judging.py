@@ -7,7 +7,7 @@ import numpy as np
 
 from hwnoise.calibration.response.curves import Response
 from hwnoise.calibration.response.lifetime import lifetime_of
-from hwnoise.calibration.response.misses import Errors, changing_share, find_miss
+from hwnoise.calibration.response.misses import ProbeErrors, changing_share, find_miss
 from hwnoise.calibration.results.wording import percent
 from hwnoise.core.calibration import Problem
 from hwnoise.core.estimate import Estimate
@@ -35,7 +35,7 @@ def judged(response: Response | None, noise: NoiseModel, recordings: Sequence[Re
     if response is None:
         return Judged(noise)
     problems = list(_problems(response))
-    if (errors := Errors.of(response, noise)) is None:
+    if (errors := ProbeErrors.of(response, noise)) is None:
         if response.miss > _LARGE_WITHOUT_PROBES and not response.matrix_device:
             found = f"The response misses the measured means by {percent(response.miss)} of the largest signal (rms)."
             effect = "A run will miss by as much, and predictions do not hold that."

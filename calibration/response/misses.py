@@ -24,7 +24,7 @@ _ONE_KIND = 0.25  # a smaller share of either kind of miss is not worth a term o
 
 
 @dataclass(frozen=True)
-class Errors:
+class ProbeErrors:
     """The random probes, as (probe, channel)."""
 
     rows: IntArray
@@ -39,7 +39,7 @@ class Errors:
     """The share of each drifting term's variance that both halves of a probe have in common."""
 
     @classmethod
-    def of(cls, response: Response, noise: NoiseModel) -> "Errors | None":
+    def of(cls, response: Response, noise: NoiseModel) -> "ProbeErrors | None":
         seen = response.seen
         rows = np.flatnonzero((seen.role == Role.RANDOM) & seen.usable.any(axis=1))
         if rows.size < LEAST_PATTERNS:
@@ -79,7 +79,7 @@ class Errors:
         return np.asarray(total)
 
 
-def find_miss(errors: Errors, noise: NoiseModel) -> Miss | None:
+def find_miss(errors: ProbeErrors, noise: NoiseModel) -> Miss | None:
     """None if the miss is within chance, or lost in the noise of one reading."""
     squares, usable = errors.squares(), errors.usable
     counts, live = np.maximum(usable.sum(axis=0), 1), usable.sum(axis=0) > 0
@@ -124,7 +124,7 @@ def _pooled(own: FloatArray, doubt: FloatArray, size: FloatArray, live: BoolArra
     return np.asarray(pooled * size)
 
 
-def _loadings(errors: Errors, miss: Miss) -> FloatArray | None:
+def _loadings(errors: ProbeErrors, miss: Miss) -> FloatArray | None:
     """The leading correlations between the channels' misses, where they stand out from chance.
 
     The directions come from one half of the probes and are weighed on the other, since any direction that is fitted
@@ -156,7 +156,7 @@ def _loadings(errors: Errors, miss: Miss) -> FloatArray | None:
     return np.asarray(loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1.0))
 
 
-def changing_share(errors: Errors, miss: Miss, pattern_numbers: IntArray) -> float:
+def changing_share(errors: ProbeErrors, miss: Miss, pattern_numbers: IntArray) -> float:
     """The share of the miss's variance that is new when a pattern is set again. 1 if none was."""
     numbers = pattern_numbers[errors.rows]
     order = np.argsort(numbers, kind="stable")

@@ -112,7 +112,7 @@ def readout_variance(model: MatrixModel, sums: FloatArray) -> FloatArray:
     return np.asarray((output.variance(sums * gain) + step**2 / 12) / gain**2)
 
 
-class Readout:
+class OutputReader:
     """Any `output` model, on rows that take a device's `channels` as often as `schedule` says."""
 
     def __init__(self, model: MatrixModel, channels: int, schedule: Schedule, key: int) -> None:

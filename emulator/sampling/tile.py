@@ -7,7 +7,7 @@ from hwnoise.core.blocks import cut
 from hwnoise.core.errors import InputError
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.emulator.sampling.cells import hold, respond, steps_to_one
-from hwnoise.emulator.sampling.readout import Converter, ProductNoise, Readout, gain_of, readout_variance
+from hwnoise.emulator.sampling.readout import Converter, OutputReader, ProductNoise, gain_of, readout_variance
 from hwnoise.emulator.sampling.streams import Schedule, new_key
 
 _UNIFORM_LIGHT = {"intensity": 1 / 4, "homodyne": 1 / 3}  # the means of |x w| and of w², if both are uniform
@@ -31,7 +31,7 @@ class Tile:
             raise InputError("an emulated tile needs a size: give the MatrixModel inputs and outputs")
         self.model, self.key, self.shot = model, new_key(rng), 0
         """`shot` is the number of the next reading."""
-        self._readout = Readout(model, model.outputs, Schedule(), new_key([self.key, 0]))
+        self._readout = OutputReader(model, model.outputs, Schedule(), new_key([self.key, 0]))
         self._programmings, self._tuning = 0, self._untuned()
         self.program(np.zeros((model.inputs, model.outputs)))
 

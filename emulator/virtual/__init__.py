@@ -29,7 +29,7 @@ drive gives 0.8 V, 0.8 mW or 80 µA. The default noise has a deviation of 2.4% o
 from hwnoise.emulator.virtual.faults import FAULTS
 from hwnoise.emulator.virtual.instruments import DRIVERS
 from hwnoise.emulator.virtual.lab import VirtualLab
-from hwnoise.emulator.virtual.spec import Conditions, TwinSpec
+from hwnoise.emulator.virtual.spec import Fixtures, TwinSpec
 from hwnoise.emulator.virtual.twin import Twin
 
-__all__ = ["DRIVERS", "FAULTS", "Conditions", "Twin", "TwinSpec", "VirtualLab"]
+__all__ = ["DRIVERS", "FAULTS", "Fixtures", "Twin", "TwinSpec", "VirtualLab"]

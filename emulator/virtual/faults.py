@@ -17,7 +17,7 @@ class Fault(NamedTuple):
     delay_s: float
 
 
-class Piece(NamedTuple):
+class ReplyPiece(NamedTuple):
     """Bytes to send after a pause."""
 
     pause_s: float
@@ -63,9 +63,9 @@ class Faults:
         fault = self.random[self.rng.integers(len(self.random))]
         return fault if (fault.kind in REPLY_FAULTS) == replied else None
 
-    def spoil(self, reply: bytes, fault: Fault) -> list[Piece]:
+    def spoil(self, reply: bytes, fault: Fault) -> list[ReplyPiece]:
         if fault.kind == "late":
-            return [Piece(fault.delay_s, reply)]
+            return [ReplyPiece(fault.delay_s, reply)]
         if fault.kind == "missing":
             return []
         text_bytes = max(len(reply.rstrip(b"\r\n")), 1)
@@ -73,6 +73,6 @@ class Faults:
             # Only damage that can be noticed: these protocols have no checksum for a block's payload, or for a digit
             # that turns into another.
             at = self.rng.integers(2 + int(reply[1:2]) if reply[:1] == b"#" else text_bytes)
-            return [Piece(0.0, reply[:at] + bytes([self.rng.integers(0xA1, 0x100)]) + reply[at + 1 :])]
+            return [ReplyPiece(0.0, reply[:at] + bytes([self.rng.integers(0xA1, 0x100)]) + reply[at + 1 :])]
         cut = self.rng.integers(1, max(text_bytes, 2))
-        return [Piece(0.0, reply[:cut])] + [Piece(fault.delay_s, reply[cut:])] * (fault.kind == "stalled")
+        return [ReplyPiece(0.0, reply[:cut])] + [ReplyPiece(fault.delay_s, reply[cut:])] * (fault.kind == "stalled")

@@ -5,8 +5,8 @@ from collections.abc import Generator
 from typing import ClassVar, TypeAlias
 
 from hwnoise.emulator.virtual.framing import Framer
-from hwnoise.emulator.virtual.optics import Light, Output
-from hwnoise.emulator.virtual.spec import Channel, Conditions
+from hwnoise.emulator.virtual.optics import Light, Terminal
+from hwnoise.emulator.virtual.spec import Channel, Fixtures
 
 Execution: TypeAlias = Generator[None, None, bytes]
 """Yields while the instrument waits for something, then returns the reply, which may be empty."""
@@ -42,8 +42,8 @@ class VirtualInstrument:
     def __init__(self, model: str, serial_number: str, address: str, light: Light) -> None:
         self.model, self.serial_number, self.light = model, serial_number, light
         self.serial = self.is_serial(address)
-        self.conditions = Conditions()
-        self.outputs = {channel: Output() for channel in self.output_channels}
+        self.conditions = Fixtures()
+        self.outputs = {channel: Terminal() for channel in self.output_channels}
         self.power_on()
 
     def is_serial(self, address: str) -> bool:

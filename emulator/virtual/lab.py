@@ -14,7 +14,7 @@ from hwnoise.emulator.virtual.instrument import VirtualInstrument
 from hwnoise.emulator.virtual.instruments import DRIVERS
 from hwnoise.emulator.virtual.optics import Light, Optics
 from hwnoise.emulator.virtual.server import HOST, Server, Station
-from hwnoise.emulator.virtual.spec import Conditions, TwinSpec
+from hwnoise.emulator.virtual.spec import Fixtures, TwinSpec
 from hwnoise.emulator.virtual.twin import Twin
 
 
@@ -109,7 +109,7 @@ def _build(tables: Sequence[TwinSpec], serial_number: str, light: Light) -> Virt
     if model not in kind.models:
         raise InputError(f"the twin of {driver} cannot be a {model!r}, only one of {', '.join(kind.models)}")
     instrument = kind(model, serial_number, address, light)
-    instrument.conditions = Conditions(load_ohms=next((table.load_ohms for table in tables if table.load_ohms), None))
+    instrument.conditions = Fixtures(load_ohms=next((table.load_ohms for table in tables if table.load_ohms), None))
     for role, known in (("source", instrument.output_channels), ("detector", instrument.input_channels)):
         channels = [channel for table in tables if table.role == role for channel in table.channels]
         if unknown := [channel for channel in channels if channel not in known]:

@@ -37,7 +37,7 @@ class Sweep(NamedTuple):
     """Whether its samples fall at any phase of the generator's."""
 
 
-class Output:
+class Terminal:
     """What one output really puts out."""
 
     def __init__(self) -> None:
@@ -60,9 +60,9 @@ class Output:
 class Optics:
     def __init__(self, noise: NoiseModel | None, channels: int, delay_s: float = 0.0, tail_s: float = 0.0) -> None:
         self.channels, self.delay_s, self.tail_s = max(channels, 1), delay_s, tail_s
-        self.drives: list[tuple[Output, Span]] = []
-        self.held: list[tuple[Output, Span]] = []
-        self.weights: list[tuple[Output, Span]] = []
+        self.drives: list[tuple[Terminal, Span]] = []
+        self.held: list[tuple[Terminal, Span]] = []
+        self.weights: list[tuple[Terminal, Span]] = []
         self.signed_weights = False
         self._given = noise
         if tail_s:  # imported now, or the first capture could time out
@@ -126,11 +126,11 @@ class Optics:
         return drive @ weights / drive.size
 
 
-def _shares(outputs: Sequence[tuple[Output, Span]]) -> FloatArray:
+def _shares(outputs: Sequence[tuple[Terminal, Span]]) -> FloatArray:
     return np.clip([[(output.level - low) / (high - low) for output, (low, high, _) in outputs]], 0.0, 1.0)
 
 
-def _is_dark(output: Output, span: Span) -> bool:
+def _is_dark(output: Terminal, span: Span) -> bool:
     return abs(output.level - span.dark) <= _DARK_TOLERANCE * (span.high - span.low)
 
 

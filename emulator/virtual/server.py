@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any, TypeVar, cast
 
 from hwnoise.core.errors import DeviceError
-from hwnoise.emulator.virtual.faults import MAX_LOGGED, Faults, Piece
+from hwnoise.emulator.virtual.faults import MAX_LOGGED, Faults, ReplyPiece
 from hwnoise.emulator.virtual.instrument import VirtualInstrument
 
 HOST = "127.0.0.1"
@@ -41,7 +41,7 @@ class Station:
         for client in self.clients.copy():
             if self.instrument.serial:
                 client.forget()
-                client.send([Piece(0.0, greeting)])
+                client.send([ReplyPiece(0.0, greeting)])
             else:
                 client.hang_up()
 
@@ -53,7 +53,7 @@ class Client(asyncio.Protocol):
         self._station, self._terminal = station, terminal
         self._framer = station.instrument.framer()
         self._inbox: deque[bytes | None] = deque()
-        self._outbox: deque[Piece] = deque()
+        self._outbox: deque[ReplyPiece] = deque()
         self._queued_bytes = 0
         self._running: Generator[None, None, None] | None = None
         self._pause: asyncio.TimerHandle | None = None
@@ -107,9 +107,9 @@ class Client(asyncio.Protocol):
             self.hang_up()
         elif reply := (yield from station.instrument.execute(message, failing=fault is not None)):
             fault = None if fault else station.faults.meet(text, replied=True)
-            self.send(station.faults.spoil(reply, fault) if fault else [Piece(0.0, reply)])
+            self.send(station.faults.spoil(reply, fault) if fault else [ReplyPiece(0.0, reply)])
 
-    def send(self, pieces: list[Piece]) -> None:
+    def send(self, pieces: list[ReplyPiece]) -> None:
         self._outbox.extend(pieces)
         self._queued_bytes += sum(len(piece.data) for piece in pieces)
         if self._pause is None:
@@ -121,7 +121,7 @@ class Client(asyncio.Protocol):
         while self._outbox and not self._transport.is_closing():
             pause_s, data = self._outbox.popleft()
             if pause_s:
-                self._outbox.appendleft(Piece(0.0, data))
+                self._outbox.appendleft(ReplyPiece(0.0, data))
                 self._pause = asyncio.get_running_loop().call_later(pause_s, self._flush)
                 return
             self._queued_bytes -= len(data)

@@ -61,7 +61,7 @@ class TwinSpec(Settings):
         return [Span(*row) for row in table.tolist()]
 
 
-class Conditions(Settings):
+class Fixtures(Settings):
     """What is true of an instrument that no command can change."""
 
     load_ohms: Positive | None = None

@@ -6,7 +6,7 @@ from typing import Any
 from hwnoise.core.arrays import Seed, generator, whole_number
 from hwnoise.core.errors import InputError
 from hwnoise.emulator.virtual.faults import FAULTS, Fault, Kind, Scripted
-from hwnoise.emulator.virtual.optics import Output
+from hwnoise.emulator.virtual.optics import Terminal
 from hwnoise.emulator.virtual.server import Server, Station
 from hwnoise.emulator.virtual.spec import Channel
 
@@ -110,7 +110,7 @@ class Twin:
         self._server.call(action)
         self._server.call(self._station.advance)
 
-    def _output(self, channel: Channel | None) -> Output:
+    def _output(self, channel: Channel | None) -> Terminal:
         outputs = self._instrument.outputs
         key = next(iter(outputs), None) if channel is None else channel
         if key is None or key not in outputs:

@@ -51,7 +51,7 @@ def record(
                 device.seek(dark_repeats + finished * repeats + probed)
         elif out is not None:
             netcdf.create(out, fields, finished, overwrite=overwrite)
-        slots = None if out is None else netcdf.Slots(out)
+        slots = None if out is None else netcdf.InPlaceWriter(out)
 
         def store(first: int, **arrays: FloatArray) -> None:
             if slots:

@@ -35,7 +35,7 @@ class OutputFigures:
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunSummary:
     """The numbers that the terminal, JSON and the page share."""
 
     run: Run
@@ -44,7 +44,7 @@ class Summary:
     predicted: OutputFigures
 
     @classmethod
-    def of(cls, run: Run, labels: ArrayLike | None, targets: ArrayLike | None) -> "Summary":
+    def of(cls, run: Run, labels: ArrayLike | None, targets: ArrayLike | None) -> "RunSummary":
         clean = run.network(run.inputs).reshape(run.mean.shape)
 
         def figures(outputs: Outputs, variance: float | None) -> OutputFigures:
@@ -135,7 +135,7 @@ def _cause(layer: LayerRun | ProductLayerRun) -> str:
 
 
 def write_run_report(run: Run, path: PathLike, labels: ArrayLike | None, targets: ArrayLike | None) -> None:
-    summary = Summary.of(run, labels, targets)
+    summary = RunSummary.of(run, labels, targets)
     sections = [Section("Measured beside predicted", [*summary.notices(), summary.table(), *_output_plots(run)])]
     sections += [_layer_section(layer) for layer in run.layers]
     write_page(path, "A network through a device", [*sections, _provenance(run)])

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Variable(TypedDict):
+class StoredVariable(TypedDict):
     dims: list[str]
     coords: dict[str, list[Any]]
     data: Any
 
 
 class Result(TypedDict):
-    variables: dict[str, Variable]
+    variables: dict[str, StoredVariable]
     problem: str
 
 
@@ -42,7 +42,7 @@ def plain_result(returned: object) -> Result:
         dims, coords = [f"{name}_{axis}" for axis in range(data.ndim)], {}
         if isinstance(value, xr.DataArray):
             dims, coords = list(map(str, value.dims)), {str(dim): at.tolist() for dim, at in value.indexes.items()}
-        variables[name] = Variable(dims=dims, coords=coords, data=data)
+        variables[name] = StoredVariable(dims=dims, coords=coords, data=data)
         if not np.isfinite(data).all():
             faults.setdefault("no value" if value is None else "not finite", []).append(name)
     problem = "; ".join(f"{fault}: {', '.join(names)}" for fault, names in faults.items())
@@ -69,13 +69,13 @@ def gathered(axes: Axes, results: Sequence[Result]) -> "xr.Dataset":
     return xr.Dataset(arrays, coords=axes | inner)
 
 
-def require_free_names(axes: Axes, variables: Mapping[str, Variable]) -> None:
+def require_free_names(axes: Axes, variables: Mapping[str, StoredVariable]) -> None:
     used = {*variables, *(dim for variable in variables.values() for dim in variable["dims"])}
     if taken := used & {*axes, "problem"}:
         raise InputError(f"the job's result cannot use the name {min(taken)!r}: the sweep uses it")
 
 
-def require_same_layout(*results: Mapping[str, Variable]) -> None:
+def require_same_layout(*results: Mapping[str, StoredVariable]) -> None:
     first, second = (
         {name: (np.shape(each["data"]), each["dims"], each["coords"]) for name, each in variables.items()}
         for variables in results

@@ -111,7 +111,7 @@ def hwnoise_calibration(request: pytest.FixtureRequest, hwnoise_device: "Device"
     """What describes `hwnoise_device`: the named calibration, or else the emulator's own model."""
     from hwnoise.emulator import Emulator
     from hwnoise.networks.products.on_device import matrix_for
-    from hwnoise.networks.sites.running.matching import require_same_conditions
+    from hwnoise.networks.sites.matching import require_same_conditions
 
     calibration = request.config.stash[_FILE_CALIBRATION]
     if calibration and not request.node.get_closest_marker("hwnoise_emulator"):

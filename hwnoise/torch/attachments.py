@@ -12,13 +12,13 @@ from torch.nn.utils.rnn import PackedSequence
 
 from hwnoise.core.errors import InputError
 from hwnoise.torch.carrying import AnalogModule
-from hwnoise.torch.site import Site
+from hwnoise.torch.site import SiteModule
 
-Visit: TypeAlias = Callable[[Site, tuple[Any, ...]], torch.Tensor]
+Visit: TypeAlias = Callable[[SiteModule, tuple[Any, ...]], torch.Tensor]
 """From a site and its arguments, to what leaves it."""
 
 
-def clean(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+def clean(site: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
     return site.clean(*arguments)
 
 
@@ -29,7 +29,7 @@ class Switch:
         self.attachments: weakref.WeakSet[Attachment] = weakref.WeakSet()
         self._visit: Visit | None = None
 
-    def through(self, site: Site, *arguments: Any) -> torch.Tensor:
+    def through(self, site: SiteModule, *arguments: Any) -> torch.Tensor:
         return site.forward(*arguments) if self._visit is None else self._visit(site, arguments)
 
     @contextmanager

@@ -11,7 +11,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.core.noise.matrix import MatrixModel
 from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.products.on_device import matrix_for
-from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
+from hwnoise.networks.sites.matching import model_for, require_same_conditions
 from hwnoise.torch.attachments import After, Switch, channel_axis_of
 from hwnoise.torch.carrying import AnalogModule
 from hwnoise.torch.modules import AnalogNoise, DeviceLayer

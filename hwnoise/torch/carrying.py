@@ -14,9 +14,9 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.layers.base import Analog
 from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.sites.analog_step import Passed
-from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
+from hwnoise.networks.sites.matching import model_for, require_same_conditions
 from hwnoise.torch.ranges import FROM_EACH_CALL, Ranges, Sightings, checked_ranges, own_ends, within
-from hwnoise.torch.site import Site, Watcher, is_frozen, on_host
+from hwnoise.torch.site import SiteModule, Watcher, is_frozen, on_host
 from hwnoise.torch.wording import described
 
 Range: TypeAlias = tuple[float, float] | str | None
@@ -24,7 +24,7 @@ _FEW_VALUES = 1 << 14  # up to here, three operations of torch cost less than on
 _NEEDS_RANGE = "a device has a span, so its module needs range=(low, high): the activations that fill it"
 
 
-class AnalogModule(Site):
+class AnalogModule(SiteModule):
     """The first `batch_axes` axes count shots. The others are one layer of neurons, flattened and cut into tiles."""
 
     def __init__(

@@ -19,7 +19,7 @@ from hwnoise.torch.building import Options, attached
 from hwnoise.torch.products.layers import Instead
 from hwnoise.torch.ranges import Ranges
 from hwnoise.torch.selection import Picked, picked_layers
-from hwnoise.torch.site import Site, Watcher
+from hwnoise.torch.site import SiteModule, Watcher
 
 _STATE_VERSION = 1
 
@@ -45,10 +45,12 @@ class Inserted:
         for encoder in (layer for layer in self.model.modules() if isinstance(layer, nn.TransformerEncoder)):
             Unnested(encoder, self.switch)
 
-    def sites(self) -> Iterator[tuple[str, str, Site]]:
+    def sites(self) -> Iterator[tuple[str, str, SiteModule]]:
         """Each site's layer, its own name, and itself. A block on a device that multiplies has several."""
         for name, layer in self.layers.items():
-            yield from ((name, own, site) for own, site in layer.named_modules(prefix=name) if isinstance(site, Site))
+            yield from (
+                (name, own, site) for own, site in layer.named_modules(prefix=name) if isinstance(site, SiteModule)
+            )
 
     def place(self, x: Any) -> None:
         """Take each range again from the clean activations on `x`: a tensor, a dict, a DataLoader, or a tuple of
@@ -59,11 +61,11 @@ class Inserted:
                 batch.through(self.model)
 
     @contextmanager
-    def placing(self) -> Iterator[dict[Site, Watcher]]:
+    def placing(self) -> Iterator[dict[SiteModule, Watcher]]:
         """Ranges follow the calls within. Layers that were not named, and are not called, are dropped."""
-        ours, watchers = {site for *_, site in self.sites()}, dict[Site, Watcher]()
+        ours, watchers = {site for *_, site in self.sites()}, dict[SiteModule, Watcher]()
 
-        def watch(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+        def watch(site: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
             if site in ours and arguments[0].numel():
                 watchers.setdefault(site, site.watcher()).see(*arguments)
                 watchers[site].values += arguments[0].numel()
@@ -182,7 +184,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def all_off(model: nn.Module) -> Iterator[None]:
     """With no noise from what was inserted, nor from the modules of hwnoise that the model is built with."""
     with ExitStack() as stack:
-        for site in (module for module in model.modules() if isinstance(module, Site)):
+        for site in (module for module in model.modules() if isinstance(module, SiteModule)):
             stack.callback(setattr, site, "quiet", site.quiet)
             site.quiet = True
         for switch in {attachment.switch for attachment in attachments_in(model)}:
@@ -248,7 +250,7 @@ def insert(
                 isinstance(one, Instead) if multiplies else isinstance(one, After) and one.layer is picked.layer
                 for one in attachments_in(picked.layer)
             )
-            if isinstance(picked.layer, Site) or any(taken):
+            if isinstance(picked.layer, SiteModule) or any(taken):
                 raise InputError(f"layer {name!r} is analog already: remove that first")
         inserted.attach(picks, Options(device, None if saved else ranges, activation, shots, batch_axes), rng)
         if x is not None:

@@ -14,7 +14,7 @@ from hwnoise.core.noise.model import NoiseModel
 from hwnoise.networks.layers.physical import Physical
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
-from hwnoise.networks.sites.running.matching import model_for
+from hwnoise.networks.sites.matching import model_for
 from hwnoise.torch.carrying import AnalogModule, Range
 from hwnoise.torch.native import NativeStep, is_native
 

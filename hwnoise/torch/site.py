@@ -9,7 +9,7 @@ from hwnoise.core.arrays import Seed
 from hwnoise.torch.bookkeeping import ClipCount, Shots, share_clipped
 
 
-class Site(torch.nn.Module):
+class SiteModule(torch.nn.Module):
     """A place where hardware acts. It has no parameters, so nothing of it is stored with the weights."""
 
     def __init__(self, rng: Seed, hardware: Any = None) -> None:
@@ -61,7 +61,7 @@ class Site(torch.nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_prepared": {}}  # type: ignore[no-untyped-call]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Site":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SiteModule":
         memo[id(self.hardware)] = self.hardware  # there is only one bench
         memo[id(self)] = copy = type(self).__new__(type(self))
         copy.__setstate__(deepcopy(self.__getstate__(), memo))  # type: ignore[no-untyped-call]

@@ -45,7 +45,7 @@ def _divided(ohms: float | None) -> float:
     return 1.0 if ohms is None or ohms == OVERLOAD else ohms / (ohms + _SOURCE_OHMS)
 
 
-class Keysight33500(ScpiInstrument):
+class VirtualKeysight33500(ScpiInstrument):
     """Levels are kept as open-circuit volts. The load setting only changes how they are read and shown."""
 
     models = ("33522B", "33512B", "33510B", "33520B")

@@ -35,7 +35,7 @@ _MEASURING, _WAITING = 16, 32
 _VOLTS = "[SENSe:]VOLTage[:DC]"
 
 
-class Keysight3446x(ScpiInstrument):
+class VirtualKeysight3446x(ScpiInstrument):
     models = tuple(_MEMORY)
     identity = "Keysight Technologies,{model},{serial},A.03.01-03.15-03.01-00.52-03-02"
     input_channels = (1,)
@@ -78,7 +78,7 @@ class Keysight3446x(ScpiInstrument):
     def changed(self, name: str, suffix: int) -> None:
         if name == "range_v":
             self.auto_range = False
-        if name in vars(Keysight3446x):
+        if name in vars(VirtualKeysight3446x):
             self._erase()
 
     def waits_for_trigger(self) -> bool:
@@ -99,7 +99,7 @@ class Keysight3446x(ScpiInstrument):
         automatic = not call.parameters or is_word(call.parameters[0], "AUTO", "DEFault")
         range_v = _RANGE.default if automatic else call.value(_RANGE)
         for name, declared in commands_of(self).settings.items():
-            if name in vars(Keysight3446x):
+            if name in vars(VirtualKeysight3446x):
                 setattr(self, name, declared.initial())
         self.range_v, self.auto_range = range_v, automatic
         self._erase()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hwnoise.emulator.virtual.instruments.oscilloscope import CHANNELS, SOURCE, Oscilloscope, Trace
+from hwnoise.emulator.virtual.instruments.oscilloscope import CHANNELS, SOURCE, Trace, VirtualOscilloscope
 from hwnoise.emulator.virtual.scpi.commands import Call, command, per_channel, setting
 from hwnoise.emulator.virtual.scpi.errors import ScpiError
 from hwnoise.emulator.virtual.scpi.values import OVERLOAD, Choice, Flag, Kind, Real, Whole, block, is_word, listing
@@ -17,7 +17,7 @@ _POINTS = Whole(100, 8_000_000, 1000)
 _RUNNING, _WAITING = 8, 32
 
 
-class InfiniiVision(Oscilloscope):
+class InfiniiVision(VirtualOscilloscope):
     models = tuple(_MEMORY_POINTS)
     identity = "KEYSIGHT TECHNOLOGIES,{model},{serial},02.65.2021030741"
     middle_code, lowest_code = 128, 1

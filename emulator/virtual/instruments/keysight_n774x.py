@@ -38,7 +38,7 @@ def _full_scale_w(range_dbm: float) -> float:
     return float(2e-3 * 10 ** (range_dbm / 10))
 
 
-class KeysightN774x(ScpiInstrument):
+class VirtualKeysightN774x(ScpiInstrument):
     models = ("N7745C", "N7744C", "N7745A", "N7744A")
     identity = "Keysight Technologies,{model},{serial},V2.022"
 
@@ -71,7 +71,7 @@ class KeysightN774x(ScpiInstrument):
     def changed(self, name: str, suffix: int) -> None:
         if name == "range_dbm":
             self.range_dbm[suffix], self.auto_range[suffix] = 10 * round(self.range_dbm[suffix] / 10), False
-        if name in vars(KeysightN774x) and name != "trigger_routing":
+        if name in vars(VirtualKeysightN774x) and name != "trigger_routing":
             self._logs.pop(suffix, None)
 
     @command(f"SENSe#{_POWER}:UNIT", least=1)

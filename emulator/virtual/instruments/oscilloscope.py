@@ -24,7 +24,7 @@ class Trace(NamedTuple):
     interval_s: float
 
 
-class Oscilloscope(ScpiInstrument):
+class VirtualOscilloscope(ScpiInstrument):
     input_channels = CHANNELS
     suffixes = len(CHANNELS)
     middle_code: ClassVar[int]

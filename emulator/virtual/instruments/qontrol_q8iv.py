@@ -38,7 +38,7 @@ class Driver:
         return self.level / load_ohms * 1e3 if quantity == "i" else self.level * load_ohms / 1e3
 
 
-class QontrolQ8iv(VirtualInstrument):
+class VirtualQontrolQ8iv(VirtualInstrument):
     models = ("Q8iv",)
     output_channels = tuple(range(128 * _PER_MODULE))
     _modules = 1

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hwnoise.emulator.virtual.instrument import Countdown
-from hwnoise.emulator.virtual.instruments.oscilloscope import CHANNELS, Oscilloscope, Trace
+from hwnoise.emulator.virtual.instruments.oscilloscope import CHANNELS, Trace, VirtualOscilloscope
 from hwnoise.emulator.virtual.scpi.commands import Call, command, per_channel, setting
 from hwnoise.emulator.virtual.scpi.errors import ScpiError
 from hwnoise.emulator.virtual.scpi.values import Choice, Flag, Kind, Real, Style, Whole, block, is_word, listing, number
@@ -18,7 +18,7 @@ _DIVISIONS = 12
 _ARMING_S = 0.05
 
 
-class RigolDs1000z(Oscilloscope):
+class RigolDs1000z(VirtualOscilloscope):
     models = ("DS1054Z", "DS1074Z", "DS1104Z", "DS1104Z Plus")
     identity = "RIGOL TECHNOLOGIES,{model},{serial},00.04.04.SP4"
     style = Style("%.6e", "%d")

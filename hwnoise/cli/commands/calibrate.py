@@ -53,7 +53,7 @@ def command(
     check_target(out, (".json",))
     check_target(report, (".html", ".htm"))
     effect = _effect(network, data, reported=bool(report or export))
-    measured = _read(files, {"inputs": inputs, "weights": weights, "ideal": ideal}, read_options)
+    measured = read_measurements(files, {"inputs": inputs, "weights": weights, "ideal": ideal}, read_options)
     terms = [term for terms in absent or () for term in terms.split(",")]
     cal = calibrate(measured, absent=terms, feeds=_feeds(feeds), response=_function(response) if response else None)
     if out:
@@ -70,7 +70,7 @@ def command(
         typer.echo("\n".join([str(cal), *fitted, *(f"note: {note}" for note in (*cal.provenance.notes, *virtual))]))
 
 
-def _read(
+def read_measurements(
     files: list[Path], tables: dict[str, Path | None], options: dict[str, Any]
 ) -> list[Recording] | Products | MatrixRecording:
     from hwnoise.io.importing.recordings import read_runs

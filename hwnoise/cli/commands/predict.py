@@ -164,7 +164,7 @@ def _announce(step: str) -> None:
 
 def _calibration(files: list[Path], read_options: dict[str, Any]) -> "Calibration":
     from hwnoise.calibration import calibrate
-    from hwnoise.cli.commands.calibrate import _read
+    from hwnoise.cli.commands.calibrate import read_measurements
     from hwnoise.io import load_calibration
 
     if any(path.suffix.lower() == ".json" for path in files):
@@ -172,7 +172,7 @@ def _calibration(files: list[Path], read_options: dict[str, Any]) -> "Calibratio
             raise InputError("a calibration comes alone, without other files or the options for reading recordings")
         return load_calibration(files[0])
     _announce("Calibrating")
-    return calibrate(_read(files, {}, read_options))
+    return calibrate(read_measurements(files, {}, read_options))
 
 
 def _finite(value: Any) -> Any:

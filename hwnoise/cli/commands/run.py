@@ -14,7 +14,7 @@ from hwnoise.core.errors import DeviceError, FileError
 
 if TYPE_CHECKING:
     from hwnoise.networks.running.planning import LayerPlan
-    from hwnoise.report.run import Summary
+    from hwnoise.report.run import RunSummary
 
 _SHOWN_OUTPUTS = 64
 
@@ -51,8 +51,8 @@ def command(
     from hwnoise.networks import load_network, plan_run, run
     from hwnoise.networks.formats.samples import read_samples
     from hwnoise.networks.running.storing import layer_files
-    from hwnoise.networks.sites.running.matching import require_same_conditions
-    from hwnoise.report.run import Summary
+    from hwnoise.networks.sites.matching import require_same_conditions
+    from hwnoise.report.run import RunSummary
 
     device, model = open_device(bench), load_calibration(calibration)
     # Products are picked among the layers as they are; for a device that carries values, the file is marked.
@@ -93,13 +93,13 @@ def command(
         if out and out.exists() and verify_every is None:
             typer.echo(f"Stopped. What was finished is kept: go on with -o {out} --resume.", err=True)
         raise
-    _show(Summary.of(result, given.labels, given.targets), files, as_json)
+    _show(RunSummary.of(result, given.labels, given.targets), files, as_json)
     if report:
         result.report(report, given.labels, targets=given.targets)
         typer.echo(f"wrote {report}", err=as_json)
 
 
-def _show(summary: "Summary", files: list[Path], as_json: bool) -> None:
+def _show(summary: "RunSummary", files: list[Path], as_json: bool) -> None:
     from hwnoise.report.run import layer_figures
 
     result = summary.run

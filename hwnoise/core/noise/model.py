@@ -19,7 +19,7 @@ from hwnoise.core.noise.response import Linear, Response, Table
 from hwnoise.core.noise.signal_path import (
     AddDark,
     Amplify,
-    Clip,
+    ClipToRails,
     Crosstalk,
     Digitize,
     MixDrives,
@@ -248,7 +248,7 @@ class NoiseModel(Settings):
                 *step(Amplify, self.gain),
                 *step(Crosstalk, self.crosstalk),
             ),
-            (*step(AddDark, self.dark_offset), *step(Clip, low, high), *step(Digitize, low, code)),
+            (*step(AddDark, self.dark_offset), *step(ClipToRails, low, high), *step(Digitize, low, code)),
         )
 
     def is_made_of(self, *kinds: type[Term | Step]) -> bool:

@@ -174,7 +174,7 @@ class AddDark(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Clip(Step):
+class ClipToRails(Step):
     low: float
     high: float
 

@@ -11,7 +11,7 @@ from hwnoise.core.device import Snapshot
 from hwnoise.core.errors import InputError
 
 
-class Role(IntEnum):
+class VectorRole(IntEnum):
     """What a vector is sent for."""
 
     FIRST_HALF = 0
@@ -55,8 +55,8 @@ class MatrixRecording:
         shapes = self.weights.shape, self.inputs.shape[:1], self.roles.shape
         if shapes != ((self.writes, self.drives, self.channels), self.readings.shape[1:2], self.readings.shape[1:2]):
             raise InputError(f"weights, inputs and roles do not fit readings of the shape {self.readings.shape}")
-        if not np.array_equal(np.unique(self.roles), list(Role)):
-            raise InputError(f"roles must hold each of the numbers from 0 to {len(Role) - 1}, and no others")
+        if not np.array_equal(np.unique(self.roles), list(VectorRole)):
+            raise InputError(f"roles must hold each of the numbers from 0 to {len(VectorRole) - 1}, and no others")
 
     @property
     def writes(self) -> int:

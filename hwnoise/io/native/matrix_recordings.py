@@ -25,7 +25,7 @@ _VARIABLES = {
 
 
 def create(path: PathLike, planned: MatrixRecording, finished: int, *, overwrite: bool) -> None:
-    """Write all planned writes at their full size, so that `netcdf.Slots` can fill in the unfinished ones."""
+    """Write all planned writes at their full size, so that `netcdf.InPlaceWriter` can fill in the unfinished ones."""
     import h5netcdf
 
     check_name(path)

@@ -185,7 +185,7 @@ def read_netcdf(path: PathLike) -> Recording:
     return finished_part(fields, finished)
 
 
-class Slots:
+class InPlaceWriter:
     """Fills the arrays of an existing file in place.
 
     HDF5 cannot survive a crash while it changes its own tables. This never touches them: it writes plain bytes into

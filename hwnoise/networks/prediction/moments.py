@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray, IntArray
-from hwnoise.core.noise.signal_path import AddDark, Clip, Digitize
+from hwnoise.core.noise.signal_path import AddDark, ClipToRails, Digitize
 from hwnoise.networks.layers.activations import Activation, Expansion, expand_clipped
 from hwnoise.networks.layers.base import Analog, Dense, Flatten
 from hwnoise.networks.layers.pooling import MaxPool
@@ -16,7 +16,7 @@ from hwnoise.networks.simulation.projection import affine_end, collapse
 from hwnoise.networks.sites.analog_step import AnalogStep
 from hwnoise.networks.sites.noise_moments import MAX_ENTRIES
 
-_DETECTOR = {AddDark, Clip, Digitize}
+_DETECTOR = {AddDark, ClipToRails, Digitize}
 MAX_CORRELATED = 256
 """The widest layer whose full covariance is carried. Past it, sampling is far quicker."""
 

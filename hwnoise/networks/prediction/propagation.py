@@ -8,7 +8,7 @@ from numpy.polynomial.legendre import leggauss
 
 from hwnoise.core.arrays import FloatArray
 from hwnoise.core.blocks import map_blocks
-from hwnoise.core.noise.signal_path import INVERTIBLE, Clip, Digitize
+from hwnoise.core.noise.signal_path import INVERTIBLE, ClipToRails, Digitize
 from hwnoise.core.noise.terms import FIVE_TERMS, OwnGain, SharedGain, SharedOffset
 from hwnoise.networks.layers.activations import Activation
 from hwnoise.networks.layers.base import Analog, Flatten
@@ -150,7 +150,7 @@ class Conditional(Propagation):
     def supports(step: AnalogStep) -> bool:
         correlating = {type(term) for term in step.moments.terms if step.moments.correlates(term)}
         integrated = {SharedGain, SharedOffset} if step.placement.tiles == 1 else set()
-        plain = step.noise.is_made_of(*FIVE_TERMS, *INVERTIBLE, Clip, Digitize)
+        plain = step.noise.is_made_of(*FIVE_TERMS, *INVERTIBLE, ClipToRails, Digitize)
         return correlating <= integrated and plain and step.placement.is_even
 
     def __init__(self, scenario: Scenario, *, clips: bool) -> None:

@@ -12,7 +12,7 @@ from hwnoise.core.blocks import cut
 from hwnoise.emulator.sampling.cells import hold
 from hwnoise.emulator.sampling.kernels import fill_normals
 from hwnoise.emulator.sampling.product_kernels import column_norms
-from hwnoise.emulator.sampling.readout import ProductNoise, Readout, read_sums, sums_of, white_variance
+from hwnoise.emulator.sampling.readout import OutputReader, ProductNoise, read_sums, sums_of, white_variance
 from hwnoise.emulator.sampling.streams import Schedule, new_key
 from hwnoise.networks.layers.base import Layer, Weighted
 from hwnoise.networks.layers.convolution import Conv2d
@@ -161,11 +161,13 @@ class Chip:
         return clipped // averages
 
     @functools.cached_property
-    def _readout(self) -> tuple[Readout, int]:
+    def _readout(self) -> tuple[OutputReader, int]:
         model, layout = self._product.model, self._product.layout
         assert model.output is not None
         channels = model.output.width or min(layout.shape[1], layout.columns)
-        return Readout(model, channels, Schedule(layout.across, model.averages, endless=False), self._key), channels
+        return OutputReader(
+            model, channels, Schedule(layout.across, model.averages, endless=False), self._key
+        ), channels
 
     def _through_readout(self, sums: FloatArray, variance: FloatArray, first: int) -> Multiplied:
         (readout, channels), layout, averages = self._readout, self._product.layout, self._product.model.averages

@@ -28,9 +28,9 @@ from hwnoise.networks.running.tile_sequence import TileSequence
 from hwnoise.networks.scenario import SAME_DRAWS
 from hwnoise.networks.simulation.tally import Tally
 from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.matching import model_for
 from hwnoise.networks.sites.placement import placed
 from hwnoise.networks.sites.ranges import Ranges
-from hwnoise.networks.sites.running.matching import model_for
 from hwnoise.networks.sites.selection import Selection, Site
 
 _JUDGED_VALUES = 1 << 16

@@ -11,7 +11,7 @@ from hwnoise.core.errors import InputError
 from hwnoise.networks.models.reservoir.echo import EchoStateNetwork, Noise
 from hwnoise.networks.models.reservoir.recurrence import Neurons, Rows
 from hwnoise.networks.sites.device_step import DeviceStep
-from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
+from hwnoise.networks.sites.matching import model_for, require_same_conditions
 
 
 class DeviceReservoir(EchoStateNetwork):

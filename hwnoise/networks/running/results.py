@@ -122,7 +122,7 @@ class LayerRun:
         return f"LayerRun({self.name}: rms error {self.measured.rms:.3g}, predicted {self.predicted.rms:.3g})"
 
 
-class Check(NamedTuple):
+class RunCheck(NamedTuple):
     """A verification during a run, before the sample of this number."""
 
     sample: int
@@ -136,7 +136,7 @@ class Check(NamedTuple):
 class Run(Outputs):
     """The result of `run`."""
 
-    checks: tuple[Check, ...] = ()
+    checks: tuple[RunCheck, ...] = ()
     """With `verify_every`. `calibration`, `layers` and `predicted` then follow the last block's calibration."""
 
     def __init__(

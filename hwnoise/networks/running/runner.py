@@ -31,9 +31,9 @@ from hwnoise.networks.running.upkeep import block_files, run_verified
 from hwnoise.networks.scenario import Scenario, ranges_or_default
 from hwnoise.networks.simulation.tally import Tally
 from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.placement import placed
 from hwnoise.networks.sites.ranges import Ranges
-from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.selection import Noise, Picks, Selection, Site, select
 
 _SLIGHT_DRIFT = 0.05  # of a source's variance; up to it, holding each pattern is worth the time that it saves

@@ -10,7 +10,7 @@ from hwnoise.core.calibration import Calibration
 from hwnoise.core.device import Device
 from hwnoise.io.atomic import PathLike
 from hwnoise.networks.outputs import Distribution, Votes
-from hwnoise.networks.running.results import Check, Run
+from hwnoise.networks.running.results import Run, RunCheck
 
 
 def block_files(out: PathLike | None, samples: int, every: int) -> dict[int, Path | None]:
@@ -32,7 +32,7 @@ def run_verified(
     """`run_block` gets a block's samples, the calibration for them, and the number of the first."""
     checks, shares, parts = [], [], []
     for start in range(0, len(inputs), every):
-        checks.append(Check(start, calibration.verify(device)))
+        checks.append(RunCheck(start, calibration.verify(device)))
         calibration = calibration.refresh(device) if checks[-1].refreshed else calibration
         last = run_block(inputs[start : start + every], calibration, start)
         shares.append(last._votes.shares)

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from hwnoise.core.arrays import FloatArray
-from hwnoise.core.noise.signal_path import INVERTIBLE, AddDark, Clip
+from hwnoise.core.noise.signal_path import INVERTIBLE, AddDark, ClipToRails
 from hwnoise.core.noise.terms import FIVE_TERMS, OwnGain, SharedGain
 from hwnoise.emulator.sampling.kernels import TIED_REACH, fill_maxima
 from hwnoise.emulator.sampling.streams import normals
@@ -79,7 +79,12 @@ class OutputSpace:
         fits = step.placement.neurons * outputs * (outputs + 1) // 2 <= MAX_ENTRIES
         single = step.placement.shots == 1 or step.is_linear
         gaussian = all(term.gaussian and term.exact for term in step.noise.terms)
-        return fits and single and gaussian and {type(part) for part in step.noise.path.to_reading} <= {AddDark, Clip}
+        return (
+            fits
+            and single
+            and gaussian
+            and {type(part) for part in step.noise.path.to_reading} <= {AddDark, ClipToRails}
+        )
 
     def __init__(self, scenario: Scenario, stop: int) -> None:
         self._scenario, self._step, self.resume, self._size = scenario, scenario.step, stop, scenario.sizes[stop]
@@ -145,7 +150,7 @@ class Maxima:
     def supports(scenario: Scenario) -> bool:
         step, placement = scenario.step, scenario.step.placement
         wide = placement.tiles == 1 or placement.channels >= _WIDE_TILES
-        plain = step.noise.is_made_of(*FIVE_TERMS, *INVERTIBLE, Clip) and not step.sampler.others
+        plain = step.noise.is_made_of(*FIVE_TERMS, *INVERTIBLE, ClipToRails) and not step.sampler.others
         single = placement.shots == 1 or step.is_linear
         return wide and plain and single and placement.is_even and scenario.sampling_type is np.float32
 

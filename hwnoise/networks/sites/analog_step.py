@@ -10,7 +10,7 @@ from hwnoise.core.arrays import FloatArray, Seed
 from hwnoise.core.blocks import cut
 from hwnoise.core.calibration import Hardware, noise_of
 from hwnoise.core.noise.response import Linear
-from hwnoise.core.noise.signal_path import INVERTIBLE, AddDark, Clip, Digitize
+from hwnoise.core.noise.signal_path import INVERTIBLE, AddDark, ClipToRails, Digitize
 from hwnoise.emulator.sampling.kernels import clip_and_round
 from hwnoise.emulator.sampling.sampler import Sampler
 from hwnoise.emulator.sampling.streams import Schedule
@@ -173,7 +173,7 @@ class AnalogStep:
 
     def detector_acts(self, activations: FloatArray) -> bool:
         """Whether the detector changes any of these (row, neuron) by more than its dark level."""
-        only_clips = all(type(step) in (AddDark, Clip) for step in self._path.to_reading)
+        only_clips = all(type(step) in (AddDark, ClipToRails) for step in self._path.to_reading)
         bounded = all(term.gaussian or term.on_drive for term in self.noise.terms)
         return not self.is_linear and (not (only_clips and bounded) or self.may_clip(activations))
 
@@ -206,7 +206,7 @@ class AnalogStep:
         if self.sampler.on_drive:
             driven, repeats = self._through_drives(driven, first_shot, repeats), 1
         outputs = self.sampler.sample(driven, repeats, first_shot, gradient, hold=readings)
-        if not all(type(step) in (AddDark, Clip, Digitize) for step in self._path.to_reading):
+        if not all(type(step) in (AddDark, ClipToRails, Digitize) for step in self._path.to_reading):
             outputs = self._on_whole_tiles(outputs, lambda signal: self._path.signal_for(self._path.reading(signal)))
         elif not self.is_linear:
             clipped = round(self._clip(outputs, gradient, detector=True) / readings)

@@ -9,7 +9,7 @@ from hwnoise.core.arrays import FloatArray
 from hwnoise.core.device import Device
 from hwnoise.core.errors import DeviceError
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.core.noise.signal_path import AddDark, Clip, Digitize
+from hwnoise.core.noise.signal_path import AddDark, ClipToRails, Digitize
 from hwnoise.networks.layers.base import Analog
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_kernels import convert
@@ -27,7 +27,7 @@ class DeviceStep:
         self._overloads = noise.clip or np.array(noise.span)[:, None] + dark
         self._zero = dark + placement.channel_scale * placement.channel_shift
         self._factor = np.full(placement.channels, 1 / placement.channel_scale)
-        self._bends = not all(type(step) in (AddDark, Clip, Digitize) for step in self._path.to_reading)
+        self._bends = not all(type(step) in (AddDark, ClipToRails, Digitize) for step in self._path.to_reading)
         self._dark = dark
 
     def readings_for(self, repeats: int) -> int:

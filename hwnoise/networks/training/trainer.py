@@ -27,8 +27,8 @@ from hwnoise.networks.products.scenario import with_fields
 from hwnoise.networks.scenario import ranges_or_default
 from hwnoise.networks.sites.analog_step import AnalogStep, Passed
 from hwnoise.networks.sites.device_step import DeviceStep
+from hwnoise.networks.sites.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.placement import placed, with_ranges
-from hwnoise.networks.sites.running.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.selection import Noise, Pick, Picks, Selection, Site, picked, select
 from hwnoise.networks.training.kernels import EPSILON, FIRST_DECAY, SECOND_DECAY, adam, cross_entropy, squared_error
 from hwnoise.networks.training.products import ProductTraining
@@ -45,14 +45,14 @@ class DivergedError(HwnoiseError):
     """Training made the loss far larger, or not finite."""
 
 
-class Step(Protocol):
+class SitePass(Protocol):
     """The forward pass of one analog layer, with the slopes for the backward pass."""
 
     def forward(self, activations: FloatArray, first_shot: int, *, slopes: bool) -> Passed: ...
 
 
 class StepMaker(Protocol):
-    def __call__(self, layer: Analog, neurons: int, noise: NoiseModel, *, rng: Seed) -> Step: ...
+    def __call__(self, layer: Analog, neurons: int, noise: NoiseModel, *, rng: Seed) -> SitePass: ...
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,7 @@ class _Trainer:
             raise InputError("the network has no weights to train, or all are frozen")
         self._first = next(index for index, states in enumerate(self._states) if states)
         self.largest = max(state[0].size for states in self._states for state in states)
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, SitePass] = {}
         self.products: dict[int, ProductTraining] = {}
         self._loss, self._rate, self._updates, self._shot = loss, rate, 0, 0
 

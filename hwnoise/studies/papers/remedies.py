@@ -26,14 +26,14 @@ _REPEATS = 5
 _SOLVED = Remedy(solve_readout=True)
 
 
-class Case(NamedTuple):
+class NoiseCase(NamedTuple):
     description: str
     noise: NoiseModel
     remedies: list[Remedy]
 
 
 _CASES = {
-    "equal_noises": Case(
+    "equal_noises": NoiseCase(
         "Both additive D are 0.05, and the emulator is as wide as the network needs.",
         NoiseModel(additive_uncorrelated=0.05, additive_correlated=0.05),
         [
@@ -42,13 +42,13 @@ _CASES = {
             _SOLVED.replace(copies=8, inverted=True),
         ],
     ),
-    "mostly_uncorrelated": Case(
+    "mostly_uncorrelated": NoiseCase(
         "The uncorrelated additive D is 0.1 and the correlated one 0.01. A ghost is then noisier than what it shows, "
         "so only a small share of it is subtracted.",
         NoiseModel(additive_uncorrelated=0.1, additive_correlated=0.01),
         [Remedy(ghosts=1), Remedy(ghosts=10), _SOLVED, Remedy(copies=4), _SOLVED.replace(copies=8, inverted=True)],
     ),
-    "uneven_device": Case(
+    "uneven_device": NoiseCase(
         "32 channels with additive D of 0.001, three of them 60 times as noisy, and a shared gain with D = 0.03.",
         NoiseModel(
             additive_uncorrelated=0.001,

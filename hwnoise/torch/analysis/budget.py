@@ -22,7 +22,7 @@ from hwnoise.networks.analysis.workload import scaled
 from hwnoise.networks.uncertainty import Models
 from hwnoise.torch.analysis.job import Job, Trial
 from hwnoise.torch.analysis.sensitivity import squared_errors
-from hwnoise.torch.site import Site
+from hwnoise.torch.site import SiteModule
 
 _EVERY_LAYER_S = 4.0  # up to this cost, each layer gets a full trial
 _SCORED_LAYERS = 3  # beyond it, the worst ones do
@@ -73,7 +73,7 @@ def _site_bits(job: Job) -> dict[str, float | None]:
     """From the first piece of the data. A block of several products has the bits of its worst."""
     found: dict[str, list[float]] = {name: [] for name in job.models}
 
-    def visit(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+    def visit(site: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
         clean = site.clean(*arguments)
         if site in job.sites and clean.numel():
             error = float((site.forward(*arguments) - clean).double().square().mean())

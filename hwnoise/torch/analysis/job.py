@@ -30,7 +30,7 @@ from hwnoise.torch.insertion import Inserted, all_off, evaluating
 from hwnoise.torch.modules import AnalogNoise
 from hwnoise.torch.products.layers import left_digital
 from hwnoise.torch.selection import picked_layers
-from hwnoise.torch.site import Site, on_host
+from hwnoise.torch.site import SiteModule, on_host
 
 _SHOTS, _TRIAL_S = 1 << 17, 0.05
 _NOISE_NS, _SITE_NS = 4.0, 200_000.0  # for each value, and for each call
@@ -135,7 +135,7 @@ class Job:
             for one in attachments_in(self.model)
             if hasattr(one, "site")
             for own, site in one.site.named_modules(prefix=names[one.layer])
-            if isinstance(site, Site)
+            if isinstance(site, SiteModule)
         } | {(name, True): site for name, site in present.items()}
         saved = isinstance(request.ranges, Mapping)
         options = Options(request.device, None if saved else request.ranges, age_s=request.age_s)
@@ -167,7 +167,7 @@ class Job:
         """How many values each layer's hardware takes for all of the data."""
         for name, _, site in self.inserted.sites():
             self.values[name] += watchers[site].values if site in watchers else 0
-        self._kept: set[Site] = set()
+        self._kept: set[SiteModule] = set()
         """The sites whose ranges are the user's."""
         for _, name, site in self.inserted.sites():
             if name in marked and site.needs_data:
@@ -290,7 +290,7 @@ class Job:
         site, seen = self.inserted.layers[name], []
         assert isinstance(site, AnalogNoise)
 
-        def note(visited: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+        def note(visited: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
             if visited is site:
                 seen.append(on_host(site.rows(site.normalized(arguments[0]))).astype(np.float64))
             return visited.clean(*arguments)

@@ -19,7 +19,7 @@ from hwnoise.torch.analysis.data import Piece
 from hwnoise.torch.analysis.job import Job, mean_squares
 from hwnoise.torch.attachments import is_transposed_linear
 from hwnoise.torch.modules import AnalogNoise
-from hwnoise.torch.site import Site
+from hwnoise.torch.site import SiteModule
 
 _PROBES = 2
 _SPARE_S, _MOST_PASSES = 0.5, 16  # a cheap model goes through its data again, to average the draws
@@ -102,7 +102,7 @@ def _replaying(job: Job, piece: Piece) -> Iterator[Callable[[set[str]], FloatArr
         return call
 
     def noisy_pass(names: set[str]) -> FloatArray:
-        def visit(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+        def visit(site: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
             if job.sites.get(site) not in names:
                 return site.clean(*arguments)
             state["next"] = -1
@@ -168,7 +168,7 @@ def _unbiased(job: Job, piece: Piece) -> list[str]:
     if len(job.models) - len(biased) < 2 * _GROUP:
         return []
 
-    def visit(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+    def visit(site: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
         clean = site.clean(*arguments)
         if isinstance(site, AnalogNoise) and site in job.sites and job.sites[site] not in biased and clean.numel():
             first, second = (site.forward(*arguments) - clean for _ in range(2))
@@ -194,7 +194,7 @@ def _first_order(job: Job, piece: Piece, names: list[str], signs: torch.Generato
     """For random signs v at the outputs, E|J e|² = E (v'J e)², and independent parts of e add their squares."""
     taps: list[tuple[AnalogNoise, torch.Tensor, torch.Tensor]] = []
 
-    def visit(site: Site, arguments: tuple[Any, ...]) -> torch.Tensor:
+    def visit(site: SiteModule, arguments: tuple[Any, ...]) -> torch.Tensor:
         clean = site.clean(*arguments)
         if not isinstance(site, AnalogNoise) or job.sites.get(site) not in names or not clean.numel():
             return clean

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from hwnoise.core.noise.model import NoiseModel
-from hwnoise.core.noise.signal_path import AddDark, Clip, Digitize
+from hwnoise.core.noise.signal_path import AddDark, ClipToRails, Digitize
 from hwnoise.core.noise.terms import OwnGain, SharedGain
 from hwnoise.emulator.sampling.streams import Schedule
 from hwnoise.networks.sites.analog_step import AnalogStep
@@ -34,7 +34,7 @@ class NativeStep:
         self._curves = step.physical and path.NativePath(step.physical.model.path, self._channels)
         self.covers_the_model = (
             all(map(self._terms.supports, noise.terms))
-            and all(type(one) in (AddDark, Clip, Digitize) for one in noise.path.to_reading)
+            and all(type(one) in (AddDark, ClipToRails, Digitize) for one in noise.path.to_reading)
             and all(type(one) in path.STEPS for one in noise.path.to_signal)
             and (not through_path or self._channels <= path.MOST_CHANNELS)
         )

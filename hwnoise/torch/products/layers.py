@@ -11,7 +11,7 @@ from torch.nn import functional
 from hwnoise.core.errors import InputError
 from hwnoise.torch.attachments import Attachment, Switch, is_transposed_linear
 from hwnoise.torch.products.geometry import Patches, Vectors
-from hwnoise.torch.products.site import MatrixProduct, Products
+from hwnoise.torch.products.site import BlockProducts, MatrixProduct
 
 _VECTORS = Vectors()
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
@@ -149,9 +149,9 @@ def attach_products(block: nn.Module, switch: Switch, new_site: Callable[[], Mat
             f"a MatrixModel cannot do the work of {kind}. It takes Linear, Conv1d, Conv2d and MultiheadAttention "
             "with their own forward, Hugging Face's Conv1D, and blocks that hold these"
         )
-    group = Products()
+    group = BlockProducts()
     for name, layer in layers.items():
-        site: nn.Module = new_site() if (stand_in := _stand_in(layer)) is not _Attention else Products()
+        site: nn.Module = new_site() if (stand_in := _stand_in(layer)) is not _Attention else BlockProducts()
         for projection in _PROJECTIONS if stand_in is _Attention else ():
             site.add_module(projection, new_site())
         assert stand_in is not None
@@ -160,6 +160,6 @@ def attach_products(block: nn.Module, switch: Switch, new_site: Callable[[], Mat
             return site
         owner: nn.Module = group
         for step in name.split(".")[:-1]:
-            owner = owner._modules.setdefault(step, Products())  # type: ignore[assignment]
+            owner = owner._modules.setdefault(step, BlockProducts())  # type: ignore[assignment]
         owner._modules[name.rpartition(".")[2]] = site
     return group

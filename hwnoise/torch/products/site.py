@@ -21,11 +21,11 @@ from hwnoise.torch.products.geometry import Vectors, matrix_of
 from hwnoise.torch.products.host import HostProduct
 from hwnoise.torch.products.native import NativeProduct
 from hwnoise.torch.products.typical import Typical
-from hwnoise.torch.site import Site, Watcher, is_frozen, on_host
+from hwnoise.torch.site import SiteModule, Watcher, is_frozen, on_host
 from hwnoise.torch.wording import described
 
 
-class MatrixProduct(Site):
+class MatrixProduct(SiteModule):
     """Is called with the inputs, the weights, the bias and the geometry. The bias is added digitally.
 
     The programming error stays until the weights change, or until `program` is called.
@@ -227,7 +227,7 @@ class _StraightThrough(torch.autograd.Function):
         return at_x, at_weight, at_bias, None, None, None
 
 
-class Products(torch.nn.Module):
+class BlockProducts(torch.nn.Module):
     """The products of one block, such as attention, under the names that they have in it."""
 
     def sites(self) -> list[MatrixProduct]:

@@ -15,9 +15,6 @@ from hwnoise.networks.sites.analog_step import AnalogStep
 TANH_LAYER = Analog(range=(-1.0, 1.0))
 
 
-_LAYER = TANH_LAYER
-
-
 def physical_on(layer: Physical, noise: NoiseModel) -> Physical:
     """The default range gives the curves a steepest slope of about 1, as tanh has."""
     bound = layer.on(noise)
