@@ -13,6 +13,8 @@ nav:
       - your-files.md
       - bench.md
       - bench-safety.md
+      - response.md
+      - products.md
       - waveforms.md
       - drivers/your-device.md
       - virtual-instruments.md
@@ -21,7 +23,7 @@ nav:
   - How to predict and run:
       - your-model.md
       - torch.md
-      - products.md
+      - multiplying.md
       - physical-neurons.md
       - reservoirs.md
       - budget.md

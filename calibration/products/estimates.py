@@ -34,7 +34,8 @@ def skewed(variance: Estimate, relative_error: float) -> Estimate:
 
 
 def root_of(variance: Estimate, scale: float = 1.0) -> Estimate:
-    return Estimate(*(math.sqrt(each) / scale for each in (variance.value, variance.low, variance.high)))
+    value, low, high = (math.sqrt(each) / scale for each in (variance.value, variance.low, variance.high))
+    return Estimate(value, low, high)
 
 
 def mean_of(squares: FloatArray) -> Estimate:

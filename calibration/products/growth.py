@@ -129,7 +129,7 @@ class _Fit:
         return np.asarray(np.linalg.pinv(self.information * scales, 1e-9, hermitian=True) * scales)
 
     def sizes(self, active: BoolArray) -> FloatArray:
-        return self.inverse(active) @ self.score
+        return np.asarray(self.inverse(active) @ self.score)
 
     def best_positive(self) -> BoolArray:
         """The terms of the best fit with no negative size. There are few enough to try every set."""

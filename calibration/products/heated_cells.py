@@ -41,7 +41,7 @@ def fit_heated_cells(
             _, coupling[cell, others], spline = min(trials, key=lambda trial: trial[0])
             splines.append(spline)
         # A narrow resonance can lead a cell's fit astray. The typical coupling at each distance sets it right.
-        starts = [coupling.copy(), _typical(coupling, shape)]
+        starts = [coupling.copy(), np.asarray(_typical(coupling, shape), np.float64)]
     most = np.maximum(coupling, 0).sum(axis=1).max()
     grid = np.linspace(0, 1, _POINTS)
     seen = np.array([(spline.t[3], spline.t[-4]) for spline in splines]).T
@@ -72,7 +72,8 @@ def _typical(coupling: FloatArray, shape: tuple[int, ...]) -> FloatArray:
     """The median of the couplings over the same numbers of rows and of columns."""
     rows, columns = (np.abs(place[:, None] - place) for place in np.indices(shape).reshape(2, -1))
     distances = rows * shape[1] + columns
-    return np.array([np.median(coupling[distances == each]) for each in range(len(coupling))])[distances]
+    medians = np.array([np.median(coupling[distances == each]) for each in range(len(coupling))])
+    return np.asarray(medians[distances])
 
 
 def _fit_cell(
@@ -125,7 +126,7 @@ def _usable_branch(curves: FloatArray, heat: FloatArray, coupling: FloatArray, s
             least, most = np.clip(heat[ends] - (heat[ends] @ inverse.T)[::-1] @ others.T, 0, 1)
             reachable = np.array([np.maximum(seen[0], others @ most), np.minimum(seen[1], 1 + others @ least)])
             limits = (limits + reachable) / 2
-        return np.clip(ends, *np.minimum(np.searchsorted(heat, reachable), len(heat) - 1))
+        return np.asarray(np.clip(ends, *np.minimum(np.searchsorted(heat, reachable), len(heat) - 1)))
 
     def height(ends: IntArray) -> float:
         heights = np.ptp(np.take_along_axis(curves, ends.T, axis=1), axis=1)

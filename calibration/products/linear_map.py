@@ -73,8 +73,10 @@ class LinearMap:
 
     def __init__(self, moments: CrossMoments, intended: FloatArray | None) -> None:
         self.moments = moments
-        self.gains = None if intended is None else moments.gains(intended)
-        self.scaled_intended = np.zeros_like(moments.xy) if intended is None else intended * self.gains
+        self.gains, self.scaled_intended = None, np.zeros_like(moments.xy)
+        if intended is not None:
+            self.gains = moments.gains(intended)
+            self.scaled_intended = intended * self.gains
         values, self.axes = np.linalg.eigh(moments.xx)
         self.eigenvalues = np.maximum(values, 0.0)
         prior = self.scaled_intended

@@ -17,7 +17,7 @@ _FLICKER_RATIO = 9.0  # closer memories give smoother 1/f noise, but each takes 
 
 
 @dataclass(frozen=True)
-class Curve:
+class ScaleVariances:
     """Variances at some time scales, in units that make white noise flat."""
 
     values: FloatArray
@@ -27,8 +27,8 @@ class Curve:
     expected: Callable[[FloatArray], FloatArray]
     """The values (scale, memory) that wanders of unit variance give."""
 
-    def joined(self, other: "Curve") -> "Curve":
-        return Curve(
+    def joined(self, other: "ScaleVariances") -> "ScaleVariances":
+        return ScaleVariances(
             np.append(self.values, other.values),
             np.append(self.floors, other.floors),
             np.append(self.dof, other.dof),
@@ -60,7 +60,7 @@ def _moments(of_first_order: Callable[[FloatArray], FloatArray], memories: Float
     return moments
 
 
-def _solve(curve: Curve, shapes: FloatArray) -> tuple[float, FloatArray]:
+def _solve(curve: ScaleVariances, shapes: FloatArray) -> tuple[float, FloatArray]:
     """The deviance and the sizes of shapes (shape, scale), under the χ² likelihood."""
     from scipy.optimize import nnls
 
@@ -92,7 +92,7 @@ def _candidates(longest: float, per_e_fold: float) -> Iterator[tuple[FloatArray,
 
 
 def _fits(
-    curve: Curve, longest: float, smooth: list[float], held: list[FloatArray]
+    curve: ScaleVariances, longest: float, smooth: list[float], held: list[FloatArray]
 ) -> Iterator[tuple[float, Memories]]:
     """Each candidate with its cost in χ², beside a smooth wander of this memory and a held error, if any."""
     candidates = list(_candidates(longest, _SINGLES_PER_E_FOLD / (1 + 2 * len(smooth))))
@@ -112,7 +112,7 @@ def _fits(
         yield misfit + _PARAMETER_COST * parameters + _RARE_COST * len(others), found
 
 
-def fit_memories(curve: Curve, longest: float, held: FloatArray | None = None) -> Memories | None:
+def fit_memories(curve: ScaleVariances, longest: float, held: FloatArray | None = None) -> Memories | None:
     """The fewest wanders that fit, with memories up to about `longest`; None if there is no variance.
 
     `held` is the curve of an error that is new with each setting of the drives. It is no drift, and is left out where

@@ -16,7 +16,7 @@ from hwnoise.calibration.data.cells import Cells
 from hwnoise.calibration.fit.chi_square import sigmas
 from hwnoise.calibration.fit.derived import cells_of_contrasts
 from hwnoise.calibration.fit.likelihood import Fit, evaluate, non_negative_step
-from hwnoise.calibration.timing.memories import Curve
+from hwnoise.calibration.timing.memories import ScaleVariances
 from hwnoise.calibration.timing.stretches import covariance_of_means
 from hwnoise.core.arrays import BoolArray, FloatArray
 from hwnoise.core.recording import Recording
@@ -136,7 +136,7 @@ class Returns:
         counts = np.array([sum(len(group.cosines[band]) for group in self._groups) for band in _BANDS])
         return np.asarray(counts[counts > 0] / counts.sum())
 
-    def curves(self, steady: FloatArray, drifting: Collection[int], hints: FloatArray) -> dict[int, Curve]:
+    def curves(self, steady: FloatArray, drifting: Collection[int], hints: FloatArray) -> dict[int, ScaleVariances]:
         """Those of the `drifting` terms, and of all that are clearly above the variances that they have if `steady`.
 
         `hints` is the evidence from within the bursts, as Gaussian deviates. 1/f noise may show only in both together.
@@ -166,7 +166,7 @@ class Returns:
         values = np.array([band.model.variances for band in bands])
         floors, dof = np.maximum(expected / information - values, 0.0), 2 * expected**2 / information
         values += score / information
-        return {term: Curve(values[:, term], floors[:, term], dof[:, term], self.expected) for term in free}
+        return {term: ScaleVariances(values[:, term], floors[:, term], dof[:, term], self.expected) for term in free}
 
 
 def _refitted(fit: Fit, free: list[int], steady: FloatArray) -> Fit:

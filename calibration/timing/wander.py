@@ -8,7 +8,7 @@ import numpy as np
 from hwnoise.calibration.fit.chi_square import sigmas
 from hwnoise.calibration.fit.likelihood import Fit
 from hwnoise.calibration.timing.lines import find_lines
-from hwnoise.calibration.timing.memories import Curve, Memories, fit_memories
+from hwnoise.calibration.timing.memories import Memories, ScaleVariances, fit_memories
 from hwnoise.calibration.timing.returns import Returns
 from hwnoise.calibration.timing.sample import Sample
 from hwnoise.calibration.timing.stretches import Stretches, variance_of_mean
@@ -41,14 +41,14 @@ class _Scales:
     hints: FloatArray
     """How surprising each term's variance is at the longest scales, as a Gaussian deviate."""
 
-    def curves(self, terms: list[int]) -> dict[int, Curve]:
+    def curves(self, terms: list[int]) -> dict[int, ScaleVariances]:
         """If these are the terms that drift."""
         sums, curves = self.sums, {}
         for term, change in zip(terms, sums.changes(self.excess, terms), strict=True):
             seen = sums.information[term, term]  # none for a gain, if only the dark is long enough to study
             floor = max(sums.total[term] / seen - self.steady[term], 0.0) if seen > 0 else 0.0
             dof = sums.dof[term] * self.stretches.scale_dof()
-            curves[term] = Curve(
+            curves[term] = ScaleVariances(
                 self.steady[term] + change, np.full_like(dof, floor), dof, self.stretches.expected_scales
             )
         return curves

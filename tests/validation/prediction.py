@@ -3,7 +3,7 @@
     python -m validation.prediction [--mnist FOLDER] [variance] [accuracy]
 
 `variance` compares with the closed form, and through max pooling with plain numpy. So does `accuracy`.
-The defaults are small. docs/networks.md gives the options of the long run.
+The defaults are small. docs/validation.md gives the options of the long run.
 """
 
 import argparse

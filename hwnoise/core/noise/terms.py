@@ -115,7 +115,7 @@ class OwnGain(OwnNoise):
 
     def variance(self, signal: FloatArray) -> FloatArray:
         shared = np.atleast_1d(self.shared_gain_variance)[: signal.shape[-1]]
-        return (1 + shared) * super().variance(signal)
+        return np.asarray((1 + shared) * super().variance(signal))
 
 
 @dataclass(frozen=True, eq=False)

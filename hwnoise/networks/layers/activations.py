@@ -110,7 +110,7 @@ class LeakyReLU(Activation):
             raise InputError(f"LeakyReLU's negative_slope must be from 0 to 1, not {self.negative_slope}")
 
     def forward(self, inputs: FloatArray) -> FloatArray:
-        return np.maximum(inputs, float(self.negative_slope) * inputs)
+        return np.asarray(np.maximum(inputs, float(self.negative_slope) * inputs))
 
     def slope(self, outputs: FloatArray) -> FloatArray:
         return np.where(outputs > 0, 1.0, self.negative_slope).astype(outputs.dtype)
@@ -206,7 +206,7 @@ class GELU(Gated):
     def gate_slope(self, inputs: FloatArray, gate: FloatArray) -> FloatArray:
         if self.approximate == "none":
             return np.asarray(np.exp(-inputs * inputs / 2) / math.sqrt(2 * math.pi))
-        return gate * (1 - gate) * _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * inputs * inputs)
+        return np.asarray(gate * (1 - gate) * _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * inputs * inputs))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

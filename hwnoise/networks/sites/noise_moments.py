@@ -57,7 +57,7 @@ class NoiseMoments:
         """Of these terms together, for activations (row, neuron)."""
         signals = self._signals(activations)
         total = sum((term.variance(signals) for term in terms), np.zeros_like(signals))
-        return total.reshape(len(signals), -1)[:, : self._placement.neurons] / self._placement.scale**2
+        return np.asarray(total.reshape(len(signals), -1)[:, : self._placement.neurons] / self._placement.scale**2)
 
     @functools.cached_property
     def _levels(self) -> dict[int, FloatArray]:

@@ -59,7 +59,8 @@ def placed(selection: Selection, inputs: FloatArray, ranges: Ranges = "least_err
     }
     net, seen = _place(selection.net, inputs, unplaced, ranges)
     by_name = {selection.sites[index].name: each for index, each in seen.items() if ranges == "least_error"}
-    return PlacedSelection(**vars(selection) | {"net": net, "seen": by_name})
+    fields: dict[str, Any] = vars(selection) | {"net": net, "seen": by_name}
+    return PlacedSelection(**fields)
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,11 @@ def _models(selection: Selection) -> dict[int, NoiseModel]:
 def with_ranges(
     net: Network,
     inputs: FloatArray,
-    models: Mapping[int, NoiseModel | None] | list[int],
+    models: Mapping[int, NoiseModel | None],
     ranges: Ranges = "least_error",
 ) -> Network:
     """Places the marked layers at these indices, each for its model. `Physical` keeps any range that it has."""
-    return _place(net, inputs, models if isinstance(models, Mapping) else dict.fromkeys(models), ranges)[0]
+    return _place(net, inputs, models, ranges)[0]
 
 
 def _place(

@@ -51,7 +51,7 @@ def range_of(seen: list[Seen], model: NoiseModel | None, shots: int = 1) -> tupl
 
     A sample that is far brighter than the others counts the less the brighter it is, so it cannot set their range.
     """
-    ends, some, norms = (np.concatenate([part[index] for part in seen]) for index in range(3))  # type: ignore[misc]
+    ends, some, norms = (np.concatenate([part[index] for part in seen]) for index in range(3))
     if model is None or not np.isfinite(norms).all():
         return _whole(ends)
     usual = _BRIGHT * float(np.quantile(norms, _USUAL_SHARE)) or 1.0
