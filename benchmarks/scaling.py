@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "cal.json --limits limits.toml",
     "compare": "cal.json other.json",
     "predict": f"cal.json {MODEL}",
+    "verify": "bench.toml cal.json",
     "run": f"bench.toml --calibration cal.json {MODEL} --report run.html",
 }
 
@@ -45,6 +46,12 @@ def jobs(channels, samples):
     terms = "".join(f"{name} = {value}\n" for name, value in NOISE.items())
     Path("bench.toml").write_text(f"[emulator]\nchannels = {channels}\n[emulator.noise]\n{terms}")
     Path("limits.toml").write_text("[max]\nadditive = 1.0\n")
+    side = min(channels, 128)
+    chip = hn.Emulator(noise=hn.MatrixModel(inputs=side, outputs=side, programming_sd=0.03, read_sd=0.01), rng=0)
+    written = hn.acquire(chip)
+    chip_cal, unmarked = hn.calibrate(written), hn.Network([net.layers[index] for index in (0, 1, 3)])
+    table = hn.Products(x[:, :36] @ x[:36, :10] + rng.normal(0, 0.1, (samples, 10)), inputs=x[:, :36])
+    physical = hn.Network([net.layers[0], hn.Physical(), net.layers[-1]])
     functions = {
         "acquire": lambda: hn.acquire(device),
         "read_recording": lambda: hn.read_recording("run.nc"),
@@ -61,6 +68,14 @@ def jobs(channels, samples):
         "noise_budget": lambda: hn.noise_budget(net, x, cal, labels),
         "noise_tolerance": lambda: hn.noise_tolerance(net, x, cal, labels, 0.9),
         "rank_remedies": lambda: hn.rank_remedies(net, x, cal, labels),
+        "cal.verify": lambda: cal.verify(device),
+        "cal.refresh": lambda: cal.refresh(device),
+        "predict, Physical": lambda: hn.predict(physical, x, cal).accuracy(labels),
+        "calibrate, Products": lambda: hn.calibrate(table),
+        "acquire, a multiplier": lambda: hn.acquire(chip),
+        "calibrate, a multiplier": lambda: hn.calibrate(written),
+        "predict, a multiplier": lambda: hn.predict(unmarked, x, chip_cal).accuracy(labels),
+        "run, a multiplier": lambda: hn.run(unmarked, x, chip, chip_cal, repeats=1),
     }
     return functions | {f"hwnoise {name}": command(name) for name in COMMANDS}
 
@@ -79,5 +94,5 @@ if __name__ == "__main__":
     columns = []
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for size in SIZES.values():
-            columns.append({name: best_seconds(job, 2) for name, job in jobs(*size).items()})
+            columns.append({name: best_seconds(job, 1) for name, job in jobs(*size).items()})
     print_table(["Seconds", *SIZES], [[f"`{name}`", *(column[name] for column in columns)] for name in columns[0]])

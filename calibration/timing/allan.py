@@ -35,9 +35,20 @@ def allan_sums(series: FloatArray, factors: IntArray) -> tuple[FloatArray, Float
 
 
 def allan_deviation(values: ArrayLike, factors: ArrayLike | None = None) -> AllanDeviation:
-    """The overlapping Allan deviation of evenly spaced readings, as (repeat,) or (repeat, channel).
+    """The overlapping Allan deviation: the rms change between adjacent means of several readings, over √2.
 
-    It is the rms change between adjacent means of `factor` readings, over √2. By default the factors are 1, 2, 4, ...
+    Parameters
+    ----------
+    values
+        Evenly spaced readings, as (repeat,) or (repeat, channel).
+    factors
+        How many readings each mean takes. By default 1, 2, 4, ...
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.allan_deviation([0.0, 2.0] * 8, factors=[1, 2]).deviation.round(3).ravel().tolist()
+    [1.414, 0.0]
     """
     readings = finite_array(values, "values")
     if readings.ndim not in (1, 2) or len(readings) < 2:

@@ -72,7 +72,19 @@ class Check:
 def check(calibration: Calibration | PathLike, limits: Mapping[str, Any] | PathLike) -> Check:
     """A limit passes if the whole 95% interval meets it, fails if none of it does, and is undecided otherwise.
 
-    `limits` is a TOML file, or the same as a dictionary: `{"additive": 1e-4, "shot": {"min": 0.2, "max": 0.3}}`.
+    Parameters
+    ----------
+    calibration
+        A calibration, or its file.
+    limits
+        A TOML file, or the same as a dictionary: `{"additive": 1e-4, "shot": {"min": 0.2, "max": 0.3}}`.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> cal = hn.calibrate(hn.acquire(hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=1e-4), rng=0)))
+    >>> bool(hn.check(cal, {"additive": 2e-4})), bool(hn.check(cal, {"additive": 5e-5}))
+    (True, False)
     """
     cal = calibration_of(calibration)
     asked = limits_of(limits, list(cal.estimates))

@@ -92,8 +92,21 @@ class Comparison:
 def compare(*calibrations: _Source | Sequence[_Source]) -> Comparison:
     """Compare two calibrations, or find steps, trends and odd ones out among many.
 
-    They may be objects, files or a folder of files. More than two are put in the order of their start times, if all
-    have one. On an unchanged device, the chance that anything is called changed is at most 5%.
+    On an unchanged device, the chance that anything is called changed is at most 5%.
+
+    Parameters
+    ----------
+    *calibrations
+        Objects, files or a folder of files. More than two are put in the order of their start times, if all have
+        one.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> before = hn.calibrate(hn.acquire(hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=1e-4), rng=0)))
+    >>> after = hn.calibrate(hn.acquire(hn.Emulator(4, hn.NoiseModel(additive_uncorrelated=2e-4), rng=0)))
+    >>> "additive" in hn.compare(before, after).changed
+    True
     """
     labels, cals = _gathered(calibrations)
     days = _days(cals)

@@ -132,7 +132,21 @@ class BenchFile:
 
 
 def open_device(path: PathLike) -> Device:
-    """The device that a bench file describes. No instrument is touched until its `with` block begins."""
+    """The device that a bench file describes. No instrument is touched until its `with` block begins.
+
+    Parameters
+    ----------
+    path
+        A bench file in TOML, of instruments or of an emulator.
+
+    Examples
+    --------
+    >>> import pathlib, hwnoise as hn
+    >>> _ = pathlib.Path("bench.toml").write_text("emulator.channels = 3")
+    >>> with hn.open_device("bench.toml") as device:
+    ...     device.channels
+    3
+    """
     file = BenchFile(path)
     device = file.device()
     if file.plan is not None:

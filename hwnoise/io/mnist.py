@@ -42,7 +42,14 @@ class Mnist:
 
 
 def mnist_sample() -> Mnist:
-    """5,000 training and 2,000 test images. Needs no download."""
+    """5,000 training and 2,000 test images. Needs no download.
+
+    Examples
+    --------
+    >>> import hwnoise as hn
+    >>> hn.mnist_sample().test_images.shape
+    (2000, 1, 28, 28)
+    """
     arrays = read_npz(Path(__file__).with_name("mnist_sample.npz"))
     return _scaled(*(arrays[f"{part}_{kind}"] for part in ("train", "test") for kind in ("images", "labels")))
 

@@ -21,12 +21,24 @@ _OVERRIDES = ("interval_s", "bandwidth_hz", "integration_s", "simultaneous", "gr
 
 
 def read_recording(source: Any, **options: Any) -> Recording:
-    """A recording from a file, a numpy, pandas or xarray object, or a folder, list or dict with one for each level.
+    """A recording from what a lab has saved. Its `notes` say what was assumed or left out.
 
-    The options settle what a file leaves open: `channels`, `time`, `time_unit`, `interval_s`, `level`, `drive`, `dark`,
-    `dark_level`, `variable`, `axes`, `separator`, `decimal`, `first_line`, `encoding`, `date_order`, `units`,
-    `bandwidth_hz`, `integration_s`, `simultaneous` and `grid`. The result's `notes` say what was assumed or left out.
-    Of an interrupted run, it has the finished patterns.
+    Parameters
+    ----------
+    source
+        A file; a numpy, pandas or xarray object; or a folder, list or dict with one for each level. Of an
+        interrupted run, the finished patterns are read.
+    **options
+        These settle what a file leaves open: `channels`, `time`, `time_unit`, `interval_s`, `level`, `drive`,
+        `dark`, `dark_level`, `variable`, `axes`, `separator`, `decimal`, `first_line`, `encoding`, `date_order`,
+        `units`, `bandwidth_hz`, `integration_s`, `simultaneous` and `grid`.
+
+    Examples
+    --------
+    >>> import numpy as np, hwnoise as hn
+    >>> dark, dim, bright = np.random.default_rng(0).normal([[[0]], [[1]], [[2]]], 0.01, (3, 50, 2))
+    >>> hn.read_recording({"dark": dark, "1 mW": dim, "2 mW": bright}).readings.shape
+    (2, 50, 2)
     """
     (recording,) = _read(source, ReadOptions(**options), runs_apart=False)
     return recording

@@ -203,6 +203,11 @@ def plan_run(
 ) -> list[LayerPlan]:
     """What `run` would do with the same arguments, layer by layer. The device need not be open, and is not touched.
 
+    Parameters
+    ----------
+    net, x, device, calibration, repeats, analog, ranges, read_back
+        As for `run`.
+
     Examples
     --------
     >>> import hwnoise as hn
