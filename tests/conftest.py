@@ -1,5 +1,7 @@
 import json
 import os
+import signal
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,3 +45,11 @@ def cli(capsys):
         return Finished(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+def pytest_sessionstart():
+    """A background job inherits ignored signals, and the tests that send them would then wait for ever."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)
