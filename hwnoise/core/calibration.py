@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from hwnoise.core.device import Device
     from hwnoise.emulator import Emulator
 
+# What the response misses is measured on random patterns. A network's patterns crowd elsewhere, and there its rms is
+# taken to be known within this share.
+_MISS_DOUBT = 0.5
+
 
 class Problem(Settings):
     """A reason to doubt the estimates, and what to change."""
@@ -79,7 +83,15 @@ class Calibration(Settings):
             return self.noise.replace(**dict(zip(TERMS, np.maximum(values + step, 0.0).tolist(), strict=True)))
 
         steps = (axes * Z_95 * np.sqrt(np.maximum(variances, 0.0)) * scale[:, None]).T[variances > 1e-9]
-        return [(moved(-step), moved(step)) for step in steps]
+        return [*((moved(-step), moved(step)) for step in steps), *self._miss_axes()]
+
+    def _miss_axes(self) -> list[tuple[NoiseModel, NoiseModel]]:
+        misses = {name: miss for name in ("pattern_error", "setting_error") if (miss := getattr(self.noise, name))}
+        low, high = (
+            self.noise.replace(**{name: miss.scaled(factor**2) for name, miss in misses.items()})
+            for factor in (1 - _MISS_DOUBT, 1 + _MISS_DOUBT)
+        )
+        return [(low, high)] if misses else []
 
     def sample(self, inputs: ArrayLike, repeats: int = 1, *, first_row: int = 0, rng: Seed = None) -> FloatArray:
         """What the hardware behind calibrated `Products` would read, as (sample, repeat, output).
