@@ -70,7 +70,8 @@ def with_neighbours(values, share):
 
 
 def clean_signal(f, drive):
-    drive = with_neighbours(drive ** f.get("drive_power", 1), f.get("drive_crosstalk", 0))
+    power = f.get("drive_power", 1)
+    drive = with_neighbours(drive**power, f.get("drive_crosstalk", 0)) ** (1 / power)
     signal = np.sin(np.pi / 2 * drive) ** 2 if "response" in f else drive
     return with_neighbours(signal * f.get("gain", 1), f.get("crosstalk", 0))
 

@@ -13,6 +13,7 @@ _SIGMAS = 4.5
 _LEAST = 0.002  # of another channel's signal, or of all that one pattern of leaks adds up to
 _MOST_PATTERNS_OF_LEAKS, _ROUNDS = 12, 8
 _MOST_DENSE_VALUES, _SUSPECTS = 1 << 23, 8
+_END_SHARE = 0.25  # of the usable drives, which give the slope at an end
 _NEIGHBOURS, _ALL = "neighbours", "all"
 
 Leak = str | int
@@ -34,6 +35,22 @@ class Leaks:
         return np.asarray(self.shares @ own if self.shares.ndim else Crosstalk(self.shares)(own.T).T)
 
 
+def continued(points: Points, own: FloatArray) -> FloatArray:
+    """Beyond the drives at which a channel is usable, its own signal goes on in a straight line.
+
+    A channel whose detector saturates still leaks into the others, and a fitted curve says little out there.
+    """
+    used, drive = points.weight > 0, points.drive
+    if used.all():
+        return own
+    low, high = np.where(used, drive, 1.0).min(axis=1)[:, None], np.where(used, drive, 0.0).max(axis=1)[:, None]
+    for end, beyond in ((low, drive < low), (high, drive > high)):
+        near = used & (np.abs(drive - end) <= _END_SHARE * (high - low))
+        line = Smoother(np.stack([np.ones_like(drive), drive - end], axis=-1), 1.0 * near, 1e-9 * np.eye(2))
+        own = np.where(beyond, line.fitted(own), own)
+    return own
+
+
 def _leaked(leak: Leak, own: FloatArray) -> FloatArray:
     """What a share of 1 adds to each channel, for own signals (channel, ...)."""
     if isinstance(leak, str):
@@ -48,14 +65,14 @@ def find_crosstalk(points: Points, smoother: Smoother, *, neighbours_only: bool 
 
     `smoother` fits each channel's own curve. Only what it cannot absorb of another channel's signal is evidence.
     """
-    own = fitted = smoother.fitted(points.signal)
+    own = fitted = continued(points, smoother.fitted(points.signal))
     residual, found = points.signal - own, None
     search = _Search(points, smoother, residual, neighbours_only)
     for _ in range(_ROUNDS):
         if (found := search.leaks(own)) is None:
             return None
         try:
-            own = smoother.fitted(found.unmixed(points, fitted))
+            own = continued(points, smoother.fitted(found.unmixed(points, fitted)))
         except InputError:
             return None
         before, fitted = points.misfit(fitted).sum(), found.mixed(own)

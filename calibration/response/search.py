@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hwnoise.calibration.response.crosstalk import Leaks, find_crosstalk
+from hwnoise.calibration.response.crosstalk import Leaks, continued, find_crosstalk
 from hwnoise.calibration.response.functions import Formula, FormulaFit, UserFunction, resonance
 from hwnoise.calibration.response.heaters import best_formula, best_resonances, fit_shares, normalized, pooled
 from hwnoise.calibration.response.rounding import likeliest_rounding
@@ -60,7 +60,9 @@ class Path:
 
     @cached_property
     def fitted(self) -> FloatArray:
-        return self.leaks.mixed(self.curves.fitted) if self.leaks else self.curves.fitted
+        if self.leaks is None:
+            return self.curves.fitted
+        return self.leaks.mixed(continued(replace(self.points, drive=self.heat), self.curves.fitted))
 
     @cached_property
     def held_out(self) -> FloatArray:
