@@ -40,7 +40,8 @@ class NativePath:
             return values * self._constant(step, values, lambda: step.gain)
         if not isinstance(step, Respond):
             matrix = self._constant(step, values, lambda: Crosstalk(step.shares)(np.eye(self._channels)))
-            return (values.square() if getattr(step, "power", 1) == 2 else values) @ matrix
+            on_power = isinstance(step, MixDrives) and step.power == 2
+            return (values.square() @ matrix).clamp(min=1e-12).sqrt() if on_power else values @ matrix
         if isinstance(step.curve, Linear):
             return values
         drives = (1 + 2 * _BEYOND) * _SHARES - _BEYOND
@@ -53,7 +54,7 @@ class NativePath:
         if isinstance(step, Amplify):
             return values / self._constant((step, "undo"), values, lambda: np.where(step.gain, step.gain, 1.0))
         if not isinstance(step, Respond):
-            values = values @ self._constant(
+            values = values ** getattr(step, "power", 1) @ self._constant(
                 (step, "undo"), values, lambda: Crosstalk(step.shares).undo(np.eye(self._channels))
             )
             return values.clamp(0, 1) ** (1 / step.power) if isinstance(step, MixDrives) else values
