@@ -139,6 +139,8 @@ def is_matrix(seen: Observations) -> bool:
     random = seen.role == Role.RANDOM
     rows = random if random.any() else np.ptp(seen.drive, axis=1) > 0
     live = np.flatnonzero(seen.usable[rows].all(axis=0))[:64]
+    # A pattern that is set twice tests no fit: with as many weights as patterns, any response would look linear.
+    rows = np.flatnonzero(rows)[np.unique(seen.drive[rows], axis=0, return_index=True)[1]]
     drive, signal = seen.drive[rows], seen.signal[np.ix_(rows, live)]
     patterns, drives = drive.shape
     if drives < 3 or not live.size or not drives <= patterns:

@@ -17,7 +17,7 @@ if __name__ == "__main__":
     digits, rows = load_mnist(sys.argv[1]), []
     few = {name: getattr(digits, name)[:8000] for name in ("train_images", "train_labels")}
     for shape in ((6, 8), (16, 16), (32, 32)):
-        cal, predicted, measured = EXAMPLE["main"](*shape, dataclasses.replace(digits, **few), test_images=2000)
+        cal, predicted, measured = EXAMPLE["main"](*shape, dataclasses.replace(digits, **few), test_images=10_000)
         feeds = cal.noise.feeds
         miswired = 0 if feeds is None else int(np.sum(feeds != np.arange(len(feeds))))
         rows.append((shape[0] * shape[1], f"{predicted.value:.2%}", f"{measured.value:.2%}", miswired))

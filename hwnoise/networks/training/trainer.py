@@ -31,6 +31,7 @@ from hwnoise.networks.sites.matching import model_for, require_same_conditions
 from hwnoise.networks.sites.placement import placed, with_ranges
 from hwnoise.networks.sites.selection import Noise, Pick, Picks, Selection, Site, picked, select
 from hwnoise.networks.training.kernels import EPSILON, FIRST_DECAY, SECOND_DECAY, adam, cross_entropy, squared_error
+from hwnoise.networks.training.physical import rate_boosts, with_room
 from hwnoise.networks.training.products import ProductTraining
 
 Loss = Literal["cross_entropy", "squared_error"]
@@ -132,8 +133,9 @@ def train(
     weighted, fixed = [index for index, layer in enumerate(net.layers) if layer.parameters], picked(net, frozen)
     placing = ranges_or_default(ranges if selection is None or selection.sites else None)
     selection = selection and with_fields(selection, ranges=ranges)
-    selection = selection and placed(selection, inputs, placing)
-    net, sites = (selection.net, selection.sites) if selection else (net, {})
+    sites: dict[int, Site] = {}
+    if selection:
+        net, sites = with_room(selection.net, placed(selection, inputs, placing).net), selection.sites
     shapes = net.shapes(inputs.shape[1:])
     neurons = {index: math.prod(shapes[index]) for index in sites}
     targets, constant_loss = _checked_targets(labels, loss, len(inputs), math.prod(shapes[-1]))
@@ -233,6 +235,7 @@ class _Trainer:
         self.largest = max(state[0].size for states in self._states for state in states)
         self.steps: dict[int, SitePass] = {}
         self.products: dict[int, ProductTraining] = {}
+        self._boosts = rate_boosts(net)
         self._loss, self._rate, self._updates, self._shot = loss, rate, 0, 0
 
     def finite(self, loss: float) -> bool:
@@ -289,7 +292,7 @@ class _Trainer:
             if not self._states[index]:
                 continue
             for (parameter, first, second), at_parameter in zip(self._states[index], found.parameters, strict=True):
-                adam(parameter, first, second, at_parameter.ravel(), rate, EPSILON * correction)
+                adam(parameter, first, second, at_parameter.ravel(), rate * self._boosts[index], EPSILON * correction)
             if index in self.products:
                 self.products[index].limit_weights(rate, EPSILON * correction)
 
