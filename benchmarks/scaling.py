@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import chdir
 from pathlib import Path
 
@@ -90,9 +91,20 @@ def command(name):
     return job
 
 
+def seconds(name, job):
+    """One run of a slow job, and the best of a few of a quick one."""
+    start = time.perf_counter()
+    job()
+    taken = time.perf_counter() - start
+    print(f"{name}: {taken:.3g} s", file=sys.stderr)
+    return taken if taken > 0.2 else best_seconds(job, 2)
+
+
 if __name__ == "__main__":
     columns = []
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for size in SIZES.values():
-            columns.append({name: best_seconds(job, 1) for name, job in jobs(*size).items()})
+        for job in jobs(*SIZES["small"]).values():
+            job()  # compiles
+        for label, size in SIZES.items():
+            columns.append({name: seconds(f"{label}: {name}", job) for name, job in jobs(*size).items()})
     print_table(["Seconds", *SIZES], [[f"`{name}`", *(column[name] for column in columns)] for name in columns[0]])

@@ -121,7 +121,7 @@ class Prediction(Outputs):
             worst = votes.standard_error(votes.shares.max(axis=1).clip(0.5))
             return votes.shots * len(votes.shares) * (worst / error) ** 2
 
-        shots = 6 / (Z_95 * error)  # enough to notice that many errors, where there are no others
+        shots = 3 / (Z_95 * error)  # the rule of three: no error in n shots bounds their rate by 3 / n
         if len(scenario.inputs) > 4 * _SCOUTED_SAMPLES:  # then each further round would be costly in itself
             shots = max(shots, 1.2 * shots_needed(Sampling(scenario.thinned(_SCOUTED_SAMPLES), 8).run().votes()))
         tally = Tally(len(scenario.inputs), scenario.sizes[-1])
