@@ -19,6 +19,7 @@ from hwnoise.networks.simulation.tally import PATIENCE_S, Tally
 
 KEPT_CHIPS = 64  # whose decisions are kept: they give the spread between programmings to 9%
 _RERUN_SAMPLES, _RERUN_REPEATS = 2048, 4  # few will do, since reruns share their draws and only differences count
+_RERUN_S = 0.2
 
 
 class ProductSampling:
@@ -87,6 +88,7 @@ def product_reruns(scenario: ProductScenario, repeats: int) -> Reruns:
     def votes(models: Mapping[str, Model]) -> Votes:
         samples, few = len(scenario.inputs), scenario.thinned(_RERUN_SAMPLES)
         shots = min(repeats, _RERUN_REPEATS * math.ceil(_RERUN_SAMPLES / 4 / len(few.inputs)))
+        shots = min(shots, max(_RERUN_REPEATS, int(_RERUN_S / few.seconds)))
         found = ProductSampling(few.under(models)).run(shots).votes()
         return found._replace(samples=slice(None, None, math.ceil(samples / _RERUN_SAMPLES)))
 

@@ -178,7 +178,7 @@ class ProductScenario:
             product.layout.known.size * (40 if product.model.ageing else 4) for product in self.products.values()
         )
         averages = max((product.model.averages for product in self.products.values()), default=1)
-        return 1e-9 * (len(self.inputs) * (each + self.analog_values * averages * (10 if slow else 1)) + cells + 3e5)
+        return 1e-9 * (len(self.inputs) * (each + self.analog_values * averages * (30 if slow else 1)) + cells + 3e5)
 
     def under(self, models: Mapping[str, Model]) -> "ProductScenario":
         """With these models at the sites that they name, and ranges to suit. The other sites are clean."""
