@@ -39,4 +39,4 @@ def row(shape):
 if __name__ == "__main__":
     shapes = [(32, 100), (256, 1024), (1024, 4096), (4096, 4096), (64, 262_144)]
     header = ["Forward (ns a value)", "By hand", "Ratio", "Forward and backward", "By hand", "Ratio"]
-    print_table(["Shots × neurons", *header], [row(shape) for shape in shapes[: 3 if "--small" in sys.argv else None]])
+    print_table(["Rows × neurons", *header], [row(shape) for shape in shapes[: 3 if "--small" in sys.argv else None]])

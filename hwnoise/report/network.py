@@ -18,6 +18,7 @@ from hwnoise.networks.products.workload import workload_for
 from hwnoise.networks.scenario import Scenario, scenario_of
 from hwnoise.networks.simulation.simulating import Sampling, affordable_shots
 from hwnoise.networks.sites.selection import multiplies
+from hwnoise.report.overview import overview
 from hwnoise.report.page import Figures, Notice, PageTable, Plot, Section, write_page
 from hwnoise.report.product_network import product_section
 
@@ -135,7 +136,7 @@ def _compared(
     figures = _headline(clean, labels, prediction)
     if labels is not None:
         simulated = str(percent(simulation.accuracy(labels)))
-        rows.insert(0, ["Accuracy of one shot", figures["Without noise"], figures["Predicted accuracy"], simulated])
+        rows.insert(0, ["Accuracy of one pass", figures["Without noise"], figures["Predicted accuracy"], simulated])
     return figures, PageTable(_caption(len(clean)), header, rows)
 
 
@@ -159,6 +160,7 @@ def write_prediction(
     sections = [
         Section("Doubts about the calibration", [Notice(f"{one.code}.", one.message) for one in calibration.problems]),
         effect,
+        Section("The device's noise", [] if calibration.matrix else overview(calibration)),
         Section(
             "How good the hardware must be", [PageTable(*table) for table in tolerance.tables()] if tolerance else []
         ),

@@ -35,7 +35,7 @@ def product_section(
     rows = [["Rms error of the outputs", "0", f"{prediction.rms_error(clean):.3g}"]]
     if labels is not None:
         ideal = np.mean(clean.argmax(axis=1) == checked_labels(labels, *clean.shape))
-        rows.insert(0, ["Accuracy of one shot", f"{100 * ideal:.2f} %", str(percent(prediction.accuracy(labels)))])
+        rows.insert(0, ["Accuracy of one pass", f"{100 * ideal:.2f} %", str(percent(prediction.accuracy(labels)))])
     caption = f"On {len(clean):,} samples. The interval is where 95% of fresh programmings should fall."
     tiles = [
         [

@@ -64,7 +64,7 @@ class RunSummary:
     def table(self) -> PageTable:
         rows, both = [], (self.measured, self.predicted)
         if self.clean_accuracy is not None:
-            name = f"Accuracy of one shot ({100 * self.clean_accuracy:.2f} % without noise)"
+            name = f"Accuracy of one pass ({100 * self.clean_accuracy:.2f} % without noise)"
             rows.append([name, *(str(percent(each.accuracy)) for each in both if each.accuracy)])
         if self.measured.target_rms_error is not None:
             rows.append(["Rms error against the targets", *(_number(each.target_rms_error) for each in both)])

@@ -56,7 +56,7 @@ def command(
         ),
     ] = None,
     remedies: Annotated[bool, typer.Option(help="Try remedies, and rank them.")] = True,
-    max_cost: Annotated[float, typer.Option(help="The most work a remedy may take; 1 allows no extra shots.")] = 8.0,
+    max_cost: Annotated[float, typer.Option(help="The most work a remedy may take; 1 allows no extra readings.")] = 8.0,
     save: Annotated[Path | None, typer.Option(help="Write the improved network, as .npz or .onnx.")] = None,
     pick: Annotated[int | None, typer.Option(min=1, help="The rank of the remedy to save. Default: the first.")] = None,
     report: Annotated[Path | None, typer.Option(help="The report to write, as .html.")] = None,

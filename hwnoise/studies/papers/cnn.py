@@ -172,7 +172,7 @@ def _accuracy_table(strong: xr.Dataset) -> PageTable:
         for network in POOLS
     ]
     header = ["Noise", "Network", *(f"D = {at:g}" for at in _STRONG)]
-    return PageTable("Simulated accuracy of one shot, in percent. The paper gives none.", header, rows)
+    return PageTable("Simulated accuracy of one pass, in percent. The paper gives none.", header, rows)
 
 
 def _statistics(nets: Networks) -> list[str | PageTable]:
