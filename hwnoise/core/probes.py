@@ -88,10 +88,6 @@ class Probes:
         return np.asarray(self.role == Role.DARK)
 
     @property
-    def is_reference(self) -> BoolArray:
-        return np.asarray(self.role == Role.REFERENCE)
-
-    @property
     def is_random(self) -> BoolArray:
         return np.asarray(self.role == Role.RANDOM)
 
