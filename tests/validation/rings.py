@@ -23,10 +23,10 @@ def trial(rings, width, seed):
     return error, error / predicted, alarms, noticed, bank.readings / calibrating, run_errors(bank, cal)[0] / error
 
 
-def main(banks=10):
-    rows = []
+def main(banks=10, first_seed=0):
+    rows, seeds = [], range(first_seed, first_seed + banks)
     for rings, width in [(4, 0.1), (8, 0.1), (16, 0.1), (16, 0.2), (8, 0.04), (16, 0.04)]:
-        error, ratio, alarms, noticed, cost, after = np.array([trial(rings, width, seed) for seed in range(banks)]).T
+        error, ratio, alarms, noticed, cost, after = np.array([trial(rings, width, seed) for seed in seeds]).T
         errors = f"{np.median(error):.2%} ({error.max():.2%})", f"{ratio.min():.2f} to {ratio.max():.2f}"
         upkeep = f"{alarms.mean():.0%}", f"{noticed.mean():.0%}", f"{after.max():.2f}", f"{cost.max():.1%}"
         rows.append((rings, width, *errors, *upkeep))
