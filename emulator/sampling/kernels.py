@@ -17,7 +17,7 @@ from hwnoise.core.arrays import FloatArray, IntArray
 _LANES = 64
 _BLOCK = 4 * _LANES
 _CHUNK = 2048  # draws made at once: they stay in the first-level cache
-_WIDE = 256  # channels from which a loop over one tile fills its vectors
+_WIDE = 16  # channels from which a loop over one tile beats laying tiles end to end
 _VECTOR = 16  # float32 values in the widest register
 _SHIFT, _GAIN, _OFFSET = 3, 4, 5
 TIED_REACH = 8.0  # beyond any draw
